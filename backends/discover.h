@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "backends/device.h"
+
+namespace kiln::backend {
+
+struct DiscoverOptions {
+  // Where drivers keep compiled pipelines. Nothing is kept if it is empty.
+  std::string cache_directory;
+  // Run under Vulkan's validation layers, synchronisation included. Any message from them is
+  // logged and aborts the process.
+  bool validate = false;
+  // Lowers each device's memory budget, if above zero.
+  int64_t memory_limit_bytes = 0;
+};
+
+struct Discovery {
+  // GPUs come first, so the first is the default.
+  std::vector<std::unique_ptr<Device>> devices;
+  // If none is a GPU: why, with the likely cause where a card is present but unusable.
+  std::string note;
+};
+
+// Opens every usable device, and the bundled software driver where there is no GPU. Having no
+// device at all is an error that says why.
+absl::StatusOr<Discovery> Discover(const DiscoverOptions& options);
+
+}  // namespace kiln::backend

@@ -1,0 +1,46 @@
+# Parsing other people's headers is most of the build, so three sets of them are precompiled once:
+# `base` (the standard library, abseil, protobuf), `rpc` (those and gRPC), `test` (and GoogleTest).
+set(kiln_base_headers
+    <algorithm> <filesystem> <functional> <map> <memory> <optional> <span> <string> <variant>
+    <vector> <absl/container/flat_hash_map.h> <absl/container/flat_hash_set.h>
+    <absl/container/inlined_vector.h> <absl/status/statusor.h> <absl/strings/str_cat.h>
+    <absl/strings/str_format.h> <absl/strings/str_join.h> <google/protobuf/struct.pb.h>)
+set(kiln_rpc_headers ${kiln_base_headers} <grpcpp/grpcpp.h>)
+set(kiln_test_headers ${kiln_base_headers} <gmock/gmock.h> <gtest/gtest.h>)
+
+function(kiln_precompile target set)
+  if(NOT TARGET kiln_pch_${set})
+    set(source "${PROJECT_BINARY_DIR}/pch/${set}.cc")
+    file(CONFIGURE OUTPUT "${source}" CONTENT "")
+    add_library(kiln_pch_${set} OBJECT EXCLUDE_FROM_ALL "${source}")
+    target_link_libraries(kiln_pch_${set} PRIVATE protobuf::libprotobuf)
+    target_precompile_headers(kiln_pch_${set} PRIVATE ${kiln_${set}_headers})
+  endif()
+  target_precompile_headers(${target} REUSE_FROM kiln_pch_${set})
+endfunction()
+# A precompiled header serves only code built with the same flags, and CMake would give
+# executables -fPIE. ccache needs the other flag to see through one.
+set(CMAKE_CXX_COMPILE_OPTIONS_PIE -fPIC)
+if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
+endif()
+
+# kiln_library(NAME [PRECOMPILE set] SOURCES ... LINK ...): a static library.
+function(kiln_library name)
+  cmake_parse_arguments(arg "" PRECOMPILE "SOURCES;LINK" ${ARGN})
+  add_library(${name} STATIC ${arg_SOURCES})
+  target_link_libraries(${name} PUBLIC ${arg_LINK})
+  if(NOT arg_PRECOMPILE)
+    set(arg_PRECOMPILE base)
+  endif()
+  kiln_precompile(${name} ${arg_PRECOMPILE})
+endfunction()
+
+# kiln_embed(TARGET FILE): `#include "FILE.inc"` is then the file's text as a string literal.
+function(kiln_embed target file)
+  file(READ "${PROJECT_SOURCE_DIR}/${file}" text)
+  file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/embedded/${file}.inc"
+       CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${file}")
+  target_include_directories(${target} PRIVATE "${PROJECT_BINARY_DIR}/embedded")
+endfunction()

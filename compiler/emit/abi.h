@@ -1,0 +1,42 @@
+// What a generated shader and the backend that runs it agree on.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace kiln::abi {
+
+// The start of the push constants. The arguments follow it: a 64-bit address for each slot, then
+// the scalars. If they do not fit, the 64-bit address of a buffer that holds them follows instead.
+struct Header {
+  // The address of the batch's Status.
+  uint64_t status;
+  // Added to the group's number, so that a grid can be split.
+  uint64_t base_group;
+  // Names the dispatch in a fault or a print.
+  uint32_t tag;
+  uint32_t phase;
+};
+
+constexpr bool FitsPushConstants(size_t slots, size_t scalar_bytes, size_t limit) {
+  return sizeof(Header) + (8 * slots) + scalar_bytes <= limit;
+}
+
+inline constexpr uint32_t kPrintWords = 8192;
+
+// One for each batch, zero at its start, in memory that both the host and the device can reach.
+struct Status {
+  // Nonzero makes running kernels wind up. The host sets it, and so does a fault.
+  uint32_t stop;
+  // The first fault: its site plus one, the dispatch's tag, and for a failed check its operands.
+  uint32_t fault_site;
+  uint32_t fault_tag;
+  // How many words of `prints` were asked for. A record that does not fit whole is dropped.
+  uint32_t print_words;
+  int64_t fault_index;
+  int64_t fault_extent;
+  // Records of one word, `tag << 32 | site + 1`, and then the bits of each value.
+  uint64_t prints[kPrintWords];  // NOLINT(modernize-avoid-c-arrays): the shader's layout.
+};
+
+}  // namespace kiln::abi

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "compiler/ir/dtype.h"
+
+namespace kiln::ir {
+
+// `a * b + c` on tensor cores, for an m x k `a` and a k x n `b`.
+struct TileShape {
+  int m = 0;
+  int n = 0;
+  int k = 0;
+  DType input = DType::kF16;
+  DType sum = DType::kF32;
+};
+
+// What the compiler knows of a device. Every device has 8-, 16- and 64-bit integers. The defaults
+// describe a common GPU, for checking and compiling with no device at hand.
+struct Target {
+  // For messages.
+  std::string name = "a generic device";
+  bool f16 = true;
+  bool f64 = true;
+  // 64-bit integer atomics, in arrays and in shared memory.
+  bool atomic_i64 = true;
+  // f32 atomic addition, likewise.
+  bool atomic_add_f32 = true;
+  std::vector<TileShape> tiles = {{.m = 16, .n = 16, .k = 16}};
+
+  // Every program runs with subgroups of exactly this size.
+  int subgroup_size = 32;
+  int max_threads = 1024;
+  int64_t shared_bytes = 32768;
+  int push_constant_bytes = 128;
+};
+
+}  // namespace kiln::ir
