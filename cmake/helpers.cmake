@@ -1,19 +1,25 @@
-# Parsing other people's headers is most of the build, so three sets of them are precompiled once:
-# `base` (the standard library, abseil, protobuf), `rpc` (those and gRPC), `test` (and GoogleTest).
+# Parsing other people's headers is most of the build, so sets of them are precompiled once: `base`
+# (the standard library and abseil), `proto` (with protobuf), and on top of that `rpc` and `test`.
 set(kiln_base_headers
     <algorithm> <filesystem> <functional> <map> <memory> <optional> <span> <string> <variant>
     <vector> <absl/container/flat_hash_map.h> <absl/container/flat_hash_set.h>
     <absl/container/inlined_vector.h> <absl/status/statusor.h> <absl/strings/str_cat.h>
-    <absl/strings/str_format.h> <absl/strings/str_join.h> <google/protobuf/struct.pb.h>)
-set(kiln_rpc_headers ${kiln_base_headers} <grpcpp/grpcpp.h>)
-set(kiln_test_headers ${kiln_base_headers} <gmock/gmock.h> <gtest/gtest.h>)
+    <absl/strings/str_format.h> <absl/strings/str_join.h>)
+set(kiln_proto_headers ${kiln_base_headers} <google/protobuf/struct.pb.h>)
+set(kiln_rpc_headers ${kiln_proto_headers} <grpcpp/grpcpp.h>)
+set(kiln_test_headers ${kiln_proto_headers} <gmock/gmock.h> <gtest/gtest.h>)
 
 function(kiln_precompile target set)
+  set(library protobuf::libprotobuf)
+  if(set STREQUAL base)
+    set(library absl::base)
+  endif()
+  target_link_libraries(${target} PRIVATE ${library})
   if(NOT TARGET kiln_pch_${set})
     set(source "${PROJECT_BINARY_DIR}/pch/${set}.cc")
     file(CONFIGURE OUTPUT "${source}" CONTENT "")
     add_library(kiln_pch_${set} OBJECT EXCLUDE_FROM_ALL "${source}")
-    target_link_libraries(kiln_pch_${set} PRIVATE protobuf::libprotobuf)
+    target_link_libraries(kiln_pch_${set} PRIVATE ${library})
     target_precompile_headers(kiln_pch_${set} PRIVATE ${kiln_${set}_headers})
   endif()
   target_precompile_headers(${target} REUSE_FROM kiln_pch_${set})

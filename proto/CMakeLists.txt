@@ -1,7 +1,7 @@
 set(generated "${PROJECT_BINARY_DIR}/generated")
 file(MAKE_DIRECTORY "${generated}")
 
-kiln_library(kiln_proto
+kiln_library(kiln_proto PRECOMPILE proto
   SOURCES kiln/v1/array.proto kiln/v1/compute.proto kiln/v1/error.proto kiln/v1/ir.proto
   LINK protobuf::libprotobuf)
 target_include_directories(kiln_proto SYSTEM PUBLIC "${generated}")
