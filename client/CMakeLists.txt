@@ -1,0 +1,18 @@
+find_package(JPEG REQUIRED)
+find_package(PNG REQUIRED)
+
+add_library(kiln_client_objects OBJECT
+  src/client.cc src/connection.cc src/error.cc src/files.cc src/host_array.cc src/jpeg.cc
+  src/layout.cc src/module.cc src/npy.cc src/png.cc src/run.cc src/wire.cc)
+target_include_directories(kiln_client_objects PUBLIC include)
+target_link_libraries(kiln_client_objects
+  PRIVATE kiln_grpc utf8_range::utf8_validity absl::strings absl::str_format JPEG::JPEG PNG::PNG)
+kiln_precompile(kiln_client_objects rpc)
+
+add_library(kiln_client SHARED)
+add_library(kiln::client ALIAS kiln_client)
+target_link_libraries(kiln_client PRIVATE kiln_client_objects)
+target_include_directories(kiln_client PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
+target_compile_features(kiln_client PUBLIC cxx_std_20)
+set_target_properties(kiln_client PROPERTIES OUTPUT_NAME kiln EXPORT_NAME client
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

@@ -1,0 +1,125 @@
+// The connection to a daemon.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "kiln/array.h"
+#include "kiln/call.h"
+#include "kiln/export.h"
+#include "kiln/host_array.h"
+#include "kiln/module.h"
+
+namespace kiln {
+
+namespace internal {
+class Connection;
+}  // namespace internal
+
+// Where `kilnd` listens unless it is told otherwise.
+inline constexpr std::string_view kDefaultAddress = "127.0.0.1:7450";
+
+// NOLINTBEGIN(readability-redundant-member-init): so that any field may be left out unwarned.
+struct ClientOptions {
+  // A name such as `vulkan:0`, or a UUID. The daemon's default if empty.
+  std::string device{};
+  // A workspace to open, which outlives the client. If empty the client has one of its own, which
+  // is closed when the last handle goes.
+  std::string workspace{};
+  // How long the workspace lives with no call. The daemon's default if not given.
+  std::optional<std::chrono::seconds> lease = std::nullopt;
+  // These end the constructor's wait for the daemon.
+  std::chrono::duration<double> connect_timeout = std::chrono::seconds(5);
+  std::stop_token stop{};
+};
+
+struct CompileOptions {
+  // What messages call the source.
+  std::string file_name{};
+  Timeout timeout = std::nullopt;
+  std::stop_token stop{};
+};
+
+struct ArrayOptions {
+  // An array that is given a name replaces any of that name, and lives as long as the workspace.
+  std::string name{};
+  Timeout timeout = std::nullopt;
+  std::stop_token stop{};
+};
+// NOLINTEND(readability-redundant-member-init)
+
+struct Device {
+  std::string name;
+  std::string uuid;
+  std::string model;
+  std::string driver;
+  bool gpu = false;
+  std::vector<std::string> features;
+  std::map<std::string, uint64_t> limits;
+  uint64_t memory_capacity_bytes = 0;
+  uint64_t memory_used_bytes = 0;
+};
+
+struct DeviceList {
+  std::vector<Device> devices;
+  std::string default_device;
+  // When the default is not a GPU: why no GPU is used.
+  std::string note;
+};
+
+// A handle to a daemon and to a workspace on it: thread-safe and cheap to copy. Modules, arrays
+// and streams keep both open, so they may outlive the client.
+class KILN_API Client {
+ public:
+  // `address` is HOST:PORT, HOST or unix:PATH. Throws kUnavailable if no daemon answers there.
+  explicit Client(std::string_view address, const ClientOptions& options = {});
+
+  const std::string& workspace() const;
+
+  DeviceList Devices(const CallOptions& options = {}) const;
+
+  // If the source has errors, the message of what this throws is every diagnostic, rendered.
+  Module Compile(std::string_view source, const CompileOptions& options = {}) const;
+
+  template <typename T, size_t N>
+  Array<std::remove_const_t<T>> Upload(std::span<T, N> values, const Shape& shape,
+                                       const ArrayOptions& options = {}) const {
+    using Plain = std::remove_const_t<T>;
+    return Array<Plain>(UploadBytes(std::as_bytes(values), DtypeOf<Plain>(), shape, options));
+  }
+  // With one axis.
+  template <typename T, size_t N>
+  Array<std::remove_const_t<T>> Upload(std::span<T, N> values) const {
+    return Upload(values, {values.size()});
+  }
+  AnyArray Upload(const HostArray& array, const ArrayOptions& options = {}) const {
+    return UploadBytes(array.bytes(), array.dtype(), array.shape(), options);
+  }
+  AnyArray UploadBytes(std::span<const std::byte> bytes, Dtype dtype, const Shape& shape,
+                       const ArrayOptions& options = {}) const;
+
+  // Makes the array on the device, with no transfer.
+  template <Element T>
+  Array<T> Zeros(const Shape& shape, const ArrayOptions& options = {}) const {
+    return Array<T>(Zeros(DtypeOf<T>(), shape, options));
+  }
+  AnyArray Zeros(Dtype dtype, const Shape& shape, const ArrayOptions& options = {}) const;
+
+  // An array that is in the workspace already. This handle does not delete it.
+  AnyArray Find(std::string_view name, const CallOptions& options = {}) const;
+
+ private:
+  std::shared_ptr<internal::Connection> connection_;
+};
+
+}  // namespace kiln

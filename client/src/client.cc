@@ -1,0 +1,121 @@
+// The client and its arrays.
+
+#include "kiln/client.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "client/src/connection.h"
+#include "client/src/state.h"
+#include "client/src/wire.h"
+
+namespace kiln {
+namespace internal {
+
+ArrayState::ArrayState(std::shared_ptr<Connection> connection, std::string_view name, Dtype dtype,
+                       Shape shape)
+    : connection(std::move(connection)),
+      owned(name.empty()),
+      name(owned ? UniqueName("array") : WireText(name)),
+      dtype(dtype),
+      shape(std::move(shape)) {}
+
+ArrayState::~ArrayState() {
+  if (owned) connection->DiscardArray(name);
+}
+
+void ArrayState::Upload(std::span<const std::byte> bytes, const Limits& limits) const {
+  v1::UploadRequest request;
+  request.set_name(name);
+  Describe(dtype, shape, request);
+  connection->Upload(std::move(request), bytes, limits);
+}
+
+void ArrayState::Download(std::span<std::byte> destination, const Limits& limits) const {
+  RequireBytes(destination.size(), dtype, shape);
+  v1::DownloadRequest request;
+  request.set_name(name);
+  request.set_raw(true);
+  const auto responses = connection->Download(request, limits);
+  for (v1::DownloadResponse response; responses->Next(response);) {
+    const v1::ArrayChunk& chunk = response.array();
+    if (FromWire(chunk.dtype()) != dtype || FromWire(chunk.shape()) != shape) {
+      throw Error(
+          Code::kFailedPrecondition, "ARRAY_REPLACED",
+          absl::StrCat(name, " was ", ToString(shape), Name(dtype), ", but has been replaced by ",
+                       ToString(FromWire(chunk.shape())), Name(FromWire(chunk.dtype()))));
+    }
+    TakeChunk(chunk, destination);
+  }
+  if (!destination.empty()) throw ProtocolError(absl::StrCat("only part of ", name));
+}
+
+}  // namespace internal
+
+const std::string& AnyArray::name() const { return state_->name; }
+Dtype AnyArray::dtype() const { return state_->dtype; }
+const Shape& AnyArray::shape() const { return state_->shape; }
+
+HostArray AnyArray::ToHost(const CallOptions& options) const {
+  HostArray array(dtype(), shape());
+  DownloadBytes(array.mutable_bytes(), options);
+  return array;
+}
+
+void AnyArray::DownloadBytes(std::span<std::byte> destination, const CallOptions& options) const {
+  state_->Download(destination, {options.timeout, options.stop});
+}
+
+Client::Client(std::string_view address, const ClientOptions& options)
+    : connection_(std::make_shared<internal::Connection>(address, options)) {}
+
+const std::string& Client::workspace() const { return connection_->workspace(); }
+
+DeviceList Client::Devices(const CallOptions& options) const {
+  const v1::ListDevicesResponse response =
+      connection_->ListDevices({options.timeout, options.stop});
+  DeviceList list{.default_device = response.default_device(), .note = response.note()};
+  for (const v1::Device& device : response.devices()) {
+    list.devices.push_back({.name = device.name(),
+                            .uuid = device.uuid(),
+                            .model = device.model(),
+                            .driver = device.driver(),
+                            .gpu = device.gpu(),
+                            .features = {device.features().begin(), device.features().end()},
+                            .limits = {device.limits().begin(), device.limits().end()},
+                            .memory_capacity_bytes = device.memory_capacity_bytes(),
+                            .memory_used_bytes = device.memory_used_bytes()});
+  }
+  return list;
+}
+
+AnyArray Client::UploadBytes(std::span<const std::byte> bytes, Dtype dtype, const Shape& shape,
+                             const ArrayOptions& options) const {
+  internal::RequireBytes(bytes.size(), dtype, shape);
+  // The handle comes first, so that it deletes what a failed upload leaves.
+  AnyArray array(std::make_shared<internal::ArrayState>(connection_, options.name, dtype, shape));
+  array.state().Upload(bytes, {options.timeout, options.stop});
+  return array;
+}
+
+AnyArray Client::Zeros(Dtype dtype, const Shape& shape, const ArrayOptions& options) const {
+  AnyArray array(std::make_shared<internal::ArrayState>(connection_, options.name, dtype, shape));
+  v1::CreateArrayRequest request;
+  request.set_name(array.name());
+  internal::Describe(dtype, shape, request);
+  connection_->CreateArray(request, {options.timeout, options.stop});
+  return array;
+}
+
+AnyArray Client::Find(std::string_view name, const CallOptions& options) const {
+  const v1::ListArraysResponse response = connection_->ListArrays({options.timeout, options.stop});
+  for (const v1::ArrayInfo& info : response.arrays()) {
+    if (info.name() != name) continue;
+    return AnyArray(std::make_shared<internal::ArrayState>(
+        connection_, name, internal::FromWire(info.dtype()), internal::FromWire(info.shape())));
+  }
+  throw Error(Code::kNotFound, "ARRAY_NOT_FOUND",
+              absl::StrCat("the workspace ", workspace(), " has no array '", name, "'"));
+}
+
+}  // namespace kiln

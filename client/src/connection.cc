@@ -1,0 +1,276 @@
+#include "client/src/connection.h"
+
+#include <grpcpp/grpcpp.h>
+
+#include <algorithm>
+#include <functional>
+#include <random>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "kiln/error.h"
+#include "kiln/v1/compute.grpc.pb.h"
+#include "kiln/v1/error.pb.h"
+
+namespace kiln::internal {
+namespace {
+
+constexpr size_t kUploadChunkBytes = size_t{1} << 20;
+constexpr std::chrono::seconds kCleanupTimeout{2};
+
+// Empty unless the daemon itself made the error.
+std::string ReasonOf(const grpc::Status& status) {
+  v1::ErrorStatus details;
+  if (!details.ParseFromString(status.error_details())) return "";
+  for (const google::protobuf::Any& detail : details.details()) {
+    v1::ErrorInfo info;
+    if (detail.type_url().ends_with("/google.rpc.ErrorInfo") &&
+        info.ParseFromString(detail.value())) {
+      return info.reason();
+    }
+  }
+  return "";
+}
+
+// gRPC nests causes; the innermost is the one that people can act on.
+std::string_view InnermostCause(std::string_view message) {
+  if (absl::StrContains(message, "resolv")) return "the host name cannot be resolved";
+  const size_t colon = message.rfind(": ");
+  return colon == std::string_view::npos ? message : message.substr(colon + 2);
+}
+
+std::string WithPort(std::string_view address) {
+  if (absl::StrContains(address, ':') && !address.ends_with(']')) return std::string(address);
+  return absl::StrCat(address, kDefaultAddress.substr(kDefaultAddress.find(':')));
+}
+
+// gRPC aborts the process on metadata with unprintable characters, so the daemon cannot be left
+// to refuse them.
+void RequireWorkspaceName(std::string_view name) {
+  const auto allowed = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("._-", c); };
+  if (name.size() <= 64 && std::ranges::all_of(name, allowed)) return;
+  throw Error(
+      Code::kInvalidArgument, "BAD_NAME",
+      absl::StrCat("'", name,
+                   "' cannot name a workspace: use 1 to 64 letters, digits, '.', '_' or '-'"));
+}
+
+}  // namespace
+
+Limits::Limits(Timeout timeout, std::stop_token stop) : stop(std::move(stop)) {
+  // Anything longer would overflow the clock.
+  if (timeout && *timeout < std::chrono::years(100)) {
+    deadline = std::chrono::system_clock::now() +
+               std::chrono::duration_cast<std::chrono::system_clock::duration>(
+                   std::max(*timeout, Timeout::value_type::zero()));
+  }
+}
+
+std::string UniqueName(std::string_view prefix) {
+  std::random_device random;
+  return absl::StrFormat("%s-%08x%08x%08x", prefix, random(), random(), random());
+}
+
+struct Connection::Stubs {
+  v1::ComputeService::Stub compute;
+};
+
+// The context of one RPC.
+class Connection::Call {
+ public:
+  Call(const Connection& connection, const Limits& limits)
+      : address_(connection.address_), on_stop_(limits.stop, [this] { context_.TryCancel(); }) {
+    context_.set_deadline(limits.deadline);
+    if (connection.opened_) Name(connection.workspace_);
+  }
+
+  grpc::ClientContext* context() { return &context_; }
+
+  void Name(const std::string& workspace) {
+    if (!std::exchange(named_, true)) context_.AddMetadata("kiln-workspace", workspace);
+  }
+
+  void Require(const grpc::Status& status) const {
+    if (status.ok()) return;
+    const auto code = static_cast<Code>(status.error_code());
+    if (std::string reason = ReasonOf(status); !reason.empty()) {
+      throw Error(code, std::move(reason), status.error_message());
+    }
+    if (code == Code::kUnavailable) {
+      throw Error(code, "CONNECTION_LOST",
+                  absl::StrCat("lost the connection to the daemon at ", address_, ": ",
+                               InnermostCause(status.error_message())));
+    }
+    std::string message = status.error_message();
+    if (code == Code::kCancelled) message = "the call was cancelled";
+    if (code == Code::kDeadlineExceeded) message = "the deadline passed before the call finished";
+    throw Error(code, std::string(kiln::Name(code)), message);
+  }
+
+ private:
+  const std::string& address_;
+  bool named_ = false;
+  grpc::ClientContext context_;
+  std::stop_callback<std::function<void()>> on_stop_;
+};
+
+template <typename Response>
+class Connection::StreamingCall final : public Responses<Response> {
+ public:
+  template <typename Start>
+  StreamingCall(const Connection& connection, const Limits& limits, const Start& start)
+      : call_(connection, limits), reader_(start(call_.context())) {}
+
+  ~StreamingCall() override {
+    if (finished_) return;
+    call_.context()->TryCancel();
+    for (Response unread; reader_->Read(&unread);) {
+    }
+    reader_->Finish();
+  }
+
+  bool Next(Response& response) override {
+    if (reader_->Read(&response)) return true;
+    finished_ = true;
+    call_.Require(reader_->Finish());
+    return false;
+  }
+
+ private:
+  Call call_;
+  std::unique_ptr<grpc::ClientReader<Response>> reader_;
+  bool finished_ = false;
+};
+
+Connection::Connection(std::string_view address, const ClientOptions& options)
+    : address_(WithPort(address)),
+      options_(options),
+      workspace_(options.workspace.empty() ? UniqueName("client") : options.workspace) {
+  RequireWorkspaceName(workspace_);
+  if (address.empty() || address.starts_with("http://") || address.starts_with("https://")) {
+    throw Error(Code::kInvalidArgument, "BAD_ADDRESS",
+                absl::StrCat("'", address, "' is not an address: write HOST:PORT or unix:PATH"));
+  }
+  grpc::ChannelArguments arguments;
+  // Diagnostics and generated code come in one message.
+  arguments.SetMaxReceiveMessageSize(-1);
+  // `http_proxy` is set for the web, and would catch even loopback addresses.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // A new client tries at once, whatever back-off an earlier one had reached.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  stubs_ = std::make_unique<Stubs>(v1::ComputeService::Stub(
+      grpc::CreateCustomChannel(address_, grpc::InsecureChannelCredentials(), arguments)));
+
+  const Limits limits(options.connect_timeout, options.stop);
+  Call call(*this, limits);
+  v1::ListDevicesResponse devices;
+  const grpc::Status status = stubs_->compute.ListDevices(call.context(), {}, &devices);
+  if (!status.ok() && !options.stop.stop_requested() && ReasonOf(status).empty()) {
+    std::string cause(InnermostCause(status.error_message()));
+    if (status.error_code() == grpc::DEADLINE_EXCEEDED) {
+      cause = absl::StrFormat("no answer in %.2g s", options.connect_timeout.count());
+    } else if (status.error_code() == grpc::UNIMPLEMENTED) {
+      cause = "another service answers there";
+    }
+    throw Error(Code::kUnavailable, "NO_DAEMON",
+                absl::StrCat("no Kiln daemon at ", address_, " (", cause,
+                             "); start kilnd there, or check the address"));
+  }
+  call.Require(status);
+  if (!options.workspace.empty()) OpenWorkspace(limits);
+}
+
+Connection::~Connection() {
+  if (!opened_ || !options_.workspace.empty()) return;
+  Call call(*this, Limits(kCleanupTimeout, {}));
+  v1::CloseWorkspaceResponse response;
+  stubs_->compute.CloseWorkspace(call.context(), {}, &response);
+}
+
+void Connection::OpenWorkspace(const Limits& limits) {
+  // Two threads may both get past this, and opening twice is harmless.
+  if (opened_) return;
+  v1::OpenWorkspaceRequest request;
+  request.set_device(options_.device);
+  if (options_.lease) request.mutable_lease()->set_seconds(options_.lease->count());
+  Call call(*this, limits);
+  call.Name(workspace_);
+  v1::OpenWorkspaceResponse response;
+  call.Require(stubs_->compute.OpenWorkspace(call.context(), request, &response));
+  opened_ = true;
+}
+
+v1::ListDevicesResponse Connection::ListDevices(const Limits& limits) {
+  Call call(*this, limits);
+  v1::ListDevicesResponse response;
+  call.Require(stubs_->compute.ListDevices(call.context(), {}, &response));
+  return response;
+}
+
+v1::CompileResponse Connection::Compile(const v1::CompileRequest& request, const Limits& limits) {
+  Call call(*this, limits);
+  v1::CompileResponse response;
+  call.Require(stubs_->compute.Compile(call.context(), request, &response));
+  return response;
+}
+
+std::unique_ptr<Responses<v1::RunResponse>> Connection::Run(const v1::RunRequest& request,
+                                                            const Limits& limits) {
+  return std::make_unique<StreamingCall<v1::RunResponse>>(
+      *this, limits,
+      [&](grpc::ClientContext* context) { return stubs_->compute.Run(context, request); });
+}
+
+void Connection::CreateArray(const v1::CreateArrayRequest& request, const Limits& limits) {
+  OpenWorkspace(limits);
+  Call call(*this, limits);
+  v1::CreateArrayResponse response;
+  call.Require(stubs_->compute.CreateArray(call.context(), request, &response));
+}
+
+v1::ListArraysResponse Connection::ListArrays(const Limits& limits) {
+  OpenWorkspace(limits);
+  Call call(*this, limits);
+  v1::ListArraysResponse response;
+  call.Require(stubs_->compute.ListArrays(call.context(), {}, &response));
+  return response;
+}
+
+void Connection::Upload(v1::UploadRequest request, std::span<const std::byte> data,
+                        const Limits& limits) {
+  OpenWorkspace(limits);
+  Call call(*this, limits);
+  v1::UploadResponse response;
+  const auto writer = stubs_->compute.Upload(call.context(), &response);
+  do {
+    const size_t count = std::min(data.size(), kUploadChunkBytes);
+    request.mutable_data()->assign(reinterpret_cast<const char*>(data.data()), count);
+    // A write fails only once the call has ended, and `Finish` says why.
+    if (!writer->Write(request)) break;
+    request.Clear();
+    data = data.subspan(count);
+  } while (!data.empty());
+  writer->WritesDone();
+  call.Require(writer->Finish());
+}
+
+std::unique_ptr<Responses<v1::DownloadResponse>> Connection::Download(
+    const v1::DownloadRequest& request, const Limits& limits) {
+  return std::make_unique<StreamingCall<v1::DownloadResponse>>(
+      *this, limits,
+      [&](grpc::ClientContext* context) { return stubs_->compute.Download(context, request); });
+}
+
+void Connection::DiscardArray(const std::string& name) {
+  if (!opened_) return;
+  v1::DeleteArrayRequest request;
+  request.set_name(name);
+  Call call(*this, Limits(kCleanupTimeout, {}));
+  v1::DeleteArrayResponse response;
+  stubs_->compute.DeleteArray(call.context(), request, &response);
+}
+
+}  // namespace kiln::internal

@@ -1,0 +1,79 @@
+// The daemon's RPCs as plain functions that throw. Nothing else in the client knows gRPC.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <string_view>
+
+#include "kiln/call.h"
+#include "kiln/client.h"
+#include "kiln/v1/compute.pb.h"
+
+namespace kiln::internal {
+
+// What ends an operation early. The clock starts once, however many calls the operation takes.
+struct Limits {
+  Limits(Timeout timeout, std::stop_token stop);
+
+  std::chrono::system_clock::time_point deadline = std::chrono::system_clock::time_point::max();
+  std::stop_token stop;
+};
+
+// The responses of a streaming call. Dropping it cancels the call.
+template <typename Response>
+class Responses {
+ public:
+  virtual ~Responses() = default;
+  // False once the call has succeeded; throws if it failed. Not to be called after either.
+  virtual bool Next(Response& response) = 0;
+};
+
+// A channel and a workspace. Thread-safe. It must outlive the `Responses` that it gives.
+class Connection {
+ public:
+  Connection(std::string_view address, const ClientOptions& options);
+  // Closes the workspace if it is the client's own.
+  ~Connection();
+
+  const std::string& device() const { return options_.device; }
+  const std::string& workspace() const { return workspace_; }
+
+  // The client's own workspace is opened only when an array needs it.
+  void OpenWorkspace(const Limits& limits);
+
+  v1::ListDevicesResponse ListDevices(const Limits& limits);
+  v1::CompileResponse Compile(const v1::CompileRequest& request, const Limits& limits);
+  std::unique_ptr<Responses<v1::RunResponse>> Run(const v1::RunRequest& request,
+                                                  const Limits& limits);
+
+  void CreateArray(const v1::CreateArrayRequest& request, const Limits& limits);
+  v1::ListArraysResponse ListArrays(const Limits& limits);
+  // `request` names and describes the array.
+  void Upload(v1::UploadRequest request, std::span<const std::byte> data, const Limits& limits);
+  std::unique_ptr<Responses<v1::DownloadResponse>> Download(const v1::DownloadRequest& request,
+                                                            const Limits& limits);
+  // For destructors: it waits only briefly and ignores failure, as the lease frees what is left.
+  void DiscardArray(const std::string& name);
+
+ private:
+  struct Stubs;
+  class Call;
+  template <typename Response>
+  class StreamingCall;
+
+  std::string address_;
+  ClientOptions options_;
+  std::string workspace_;
+  std::atomic<bool> opened_ = false;
+  std::unique_ptr<Stubs> stubs_;
+};
+
+// A name that no other client will pick.
+std::string UniqueName(std::string_view prefix);
+
+}  // namespace kiln::internal

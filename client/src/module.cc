@@ -1,0 +1,112 @@
+// Compiling, and what a module says of itself.
+
+#include "kiln/module.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "client/src/state.h"
+#include "client/src/wire.h"
+#include "kiln/client.h"
+
+namespace kiln {
+namespace {
+
+Signature SignatureOf(const v1::Signature& wire) {
+  Signature signature{.name = wire.name(),
+                      .generics = {wire.generics().begin(), wire.generics().end()},
+                      .text = wire.text()};
+  for (const v1::Signature::Parameter& given : wire.parameters()) {
+    Parameter parameter{.name = given.name(),
+                        .access = static_cast<Parameter::Access>(given.access()),
+                        .array = given.array(),
+                        .generic = given.generic(),
+                        .rank = given.rank(),
+                        .any_rank = given.any_rank(),
+                        .may_omit = given.may_omit()};
+    if (given.dtype() != v1::DTYPE_UNSPECIFIED) parameter.dtype = internal::FromWire(given.dtype());
+    signature.parameters.push_back(std::move(parameter));
+  }
+  return signature;
+}
+
+// Throws all the diagnostics if one of them is an error.
+std::vector<std::string> WarningsOf(const v1::CompileResponse& response) {
+  std::vector<std::string> rendered;
+  bool failed = false;
+  for (const v1::Diagnostic& diagnostic : response.diagnostics()) {
+    rendered.push_back(diagnostic.rendered());
+    failed |= diagnostic.severity() == v1::Diagnostic::SEVERITY_ERROR;
+  }
+  if (failed) throw Error(Code::kInvalidArgument, "COMPILE_ERROR", absl::StrJoin(rendered, "\n"));
+  return rendered;
+}
+
+v1::CompileRequest RequestFor(const internal::ModuleState& module) {
+  v1::CompileRequest request;
+  request.set_source(module.source);
+  request.set_file_name(module.file_name);
+  return request;
+}
+
+}  // namespace
+
+Module Client::Compile(std::string_view source, const CompileOptions& options) const {
+  auto module = std::make_shared<internal::ModuleState>();
+  module->connection = connection_;
+  module->source = internal::WireText(source);
+  module->file_name = internal::WireText(options.file_name);
+  const v1::CompileResponse response =
+      connection_->Compile(RequestFor(*module), {options.timeout, options.stop});
+  module->warnings = WarningsOf(response);
+  module->id = response.module_id();
+  for (const v1::Signature& signature : response.signatures()) {
+    module->signatures.push_back(SignatureOf(signature));
+  }
+  return Module(std::move(module));
+}
+
+const Parameter* Signature::Find(std::string_view parameter) const {
+  const auto found = std::ranges::find(parameters, parameter, &Parameter::name);
+  return found == parameters.end() ? nullptr : &*found;
+}
+
+const std::string& Module::id() const { return state_->id; }
+const std::vector<std::string>& Module::warnings() const { return state_->warnings; }
+const std::vector<Signature>& Module::signatures() const { return state_->signatures; }
+
+const Signature& Module::signature(std::string_view entry) const {
+  std::vector<std::string_view> names;
+  for (const Signature& signature : signatures()) {
+    if (signature.name == entry || (entry.empty() && signatures().size() == 1)) return signature;
+    names.push_back(signature.name);
+  }
+  std::string message = "the module has no kernel or graph";
+  if (!names.empty()) {
+    message = entry.empty() ? "name the kernel or graph to use"
+                            : absl::StrCat(message, " called '", entry, "'");
+    absl::StrAppend(&message, "; the choices are ", absl::StrJoin(names, ", "));
+  }
+  throw Error(Code::kNotFound, "ENTRY_NOT_FOUND", message);
+}
+
+std::vector<Artifact> Module::Emit(std::string_view entry, CodeFormat format,
+                                   const Generics& generics, const CallOptions& options) const {
+  v1::CompileRequest request = RequestFor(*state_);
+  request.set_emit(static_cast<v1::Emit>(format));
+  request.set_entry(signature(entry).name);
+  request.set_device(internal::WireText(state_->connection->device()));
+  *request.mutable_generics() = internal::ToWire(generics);
+  const v1::CompileResponse response =
+      state_->connection->Compile(request, {options.timeout, options.stop});
+  WarningsOf(response);
+  std::vector<Artifact> artifacts;
+  for (const v1::CompileResponse::Artifact& artifact : response.artifacts()) {
+    artifacts.push_back(
+        {artifact.name(), artifact.has_text() ? artifact.text() : artifact.binary()});
+  }
+  return artifacts;
+}
+
+}  // namespace kiln

@@ -1,0 +1,43 @@
+// What the handles share.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "client/src/connection.h"
+#include "kiln/array.h"
+#include "kiln/module.h"
+
+namespace kiln::internal {
+
+struct ArrayState {
+  // With no name, the array gets one and is deleted with this object.
+  ArrayState(std::shared_ptr<Connection> connection, std::string_view name, Dtype dtype,
+             Shape shape);
+  ArrayState(const ArrayState&) = delete;
+  ArrayState& operator=(const ArrayState&) = delete;
+  ~ArrayState();
+
+  void Upload(std::span<const std::byte> bytes, const Limits& limits) const;
+  void Download(std::span<std::byte> destination, const Limits& limits) const;
+
+  std::shared_ptr<Connection> connection;
+  bool owned;
+  std::string name;
+  Dtype dtype;
+  Shape shape;
+};
+
+struct ModuleState {
+  std::shared_ptr<Connection> connection;
+  std::string source;
+  std::string file_name;
+  std::string id;
+  std::vector<Signature> signatures;
+  std::vector<std::string> warnings;
+};
+
+}  // namespace kiln::internal
