@@ -1,0 +1,94 @@
+#include "compiler/lang/diagnostic.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "compiler/lang/limits.h"
+#include "compiler/lang/text.h"
+
+namespace kiln::lang {
+namespace {
+
+// The most characters of a line that are shown, and how many of them precede a far caret.
+constexpr size_t kWindow = 120;
+constexpr size_t kWindowLead = 40;
+
+// A source decoded once, so that any column of any line is found in constant time.
+class SourceLines {
+ public:
+  explicit SourceLines(std::string_view source) {
+    source = absl::StripPrefix(source, kByteOrderMark).substr(0, kMaxSourceBytes);
+    if (source.empty()) return;
+    while (!source.empty()) {
+      if (absl::ConsumePrefix(&source, "\r\n") || absl::ConsumePrefix(&source, "\n") ||
+          absl::ConsumePrefix(&source, "\r")) {
+        bounds_.push_back(characters_.size());
+        continue;
+      }
+      const Character character = DecodeUtf8(source);
+      const bool shown = character.code == '\t' || !IsControl(character.code);
+      characters_ += shown ? character.code : kReplacementCharacter;
+      source.remove_prefix(character.bytes);
+    }
+    bounds_.push_back(characters_.size());
+  }
+
+  // Empty if there is no such line.
+  std::u32string_view Line(size_t number) const {
+    if (number == 0 || number >= bounds_.size()) return {};
+    return std::u32string_view(characters_)
+        .substr(bounds_[number - 1], bounds_[number] - bounds_[number - 1]);
+  }
+
+ private:
+  std::u32string characters_;
+  std::vector<size_t> bounds_ = {0};
+};
+
+void AppendExcerpt(std::u32string_view line, const Diagnostic& diagnostic, std::string& text) {
+  if (line.empty() || diagnostic.column == 0 || diagnostic.column > line.size() + 1) return;
+  const size_t caret = diagnostic.column - 1;
+  const bool far = line.size() > kWindow && caret > kWindow - kWindowLead;
+  const size_t begin = far ? caret - kWindowLead : 0;
+  const size_t end = std::min(line.size(), begin + kWindow);
+
+  text += far ? "\n..." : "\n";
+  for (size_t i = begin; i < end; ++i) AppendUtf8(line[i], text);
+  if (end < line.size()) text += "...";
+  text += far ? "\n   " : "\n";
+  for (size_t i = begin; i < caret; ++i) text += line[i] == '\t' ? '\t' : ' ';
+  text += '^';
+  const size_t marked = std::min<size_t>(diagnostic.length, end - caret);
+  if (marked > 1) text.append(marked - 1, '~');
+}
+
+}  // namespace
+
+bool HasErrors(std::span<const Diagnostic> diagnostics) {
+  return std::ranges::any_of(diagnostics, [](const Diagnostic& diagnostic) {
+    return diagnostic.severity == Diagnostic::Severity::kError;
+  });
+}
+
+std::vector<std::string> Render(std::span<const Diagnostic> diagnostics, std::string_view file,
+                                std::string_view source) {
+  if (diagnostics.empty()) return {};
+  const SourceLines lines(source);
+  const std::string name = file.empty() ? "<source>" : Abbreviate(file, kMaxTextBytes);
+  std::vector<std::string> texts;
+  texts.reserve(diagnostics.size());
+  for (const Diagnostic& diagnostic : diagnostics) {
+    std::string& text = texts.emplace_back(name);
+    if (diagnostic.line != 0) {
+      absl::StrAppend(&text, ":", diagnostic.line);
+      if (diagnostic.column != 0) absl::StrAppend(&text, ":", diagnostic.column);
+    }
+    const bool error = diagnostic.severity == Diagnostic::Severity::kError;
+    absl::StrAppend(&text, error ? ": error: " : ": warning: ", Escape(diagnostic.message));
+    AppendExcerpt(lines.Line(diagnostic.line), diagnostic, text);
+  }
+  return texts;
+}
+
+}  // namespace kiln::lang
