@@ -51,6 +51,8 @@ std::optional<Value> Simplify(Builder& builder, Op op, Type result,
   }
   if (op == Op::kCast || op == Op::kBitcast) {
     if (builder.type(operands[0]) == result) return operands[0];
+  } else if (op == Op::kWithin) {
+    if (builder.AsConstant(operands[0])) return operands[0];
   } else if (op == Op::kSelect) {
     const std::optional<Scalar> condition = builder.AsConstant(operands[0]);
     if (condition) return operands[condition->bits() != 0 ? 1 : 2];
@@ -64,7 +66,7 @@ std::optional<Value> Simplify(Builder& builder, Op op, Type result,
 
 }  // namespace
 
-Builder::Builder(Function& function) : function_(function), open_(1) {}
+Builder::Builder(Function& function, bool hoist) : function_(function), open_(1), hoist_(hoist) {}
 
 void Builder::Finish() {
   function_.body = Close();
@@ -79,12 +81,14 @@ Value Builder::NewValue(Type type) {
   function_.types.push_back(type);
   known_.emplace_back();
   outermost_.push_back(false);
+  at_launch_.push_back(false);
   return static_cast<Value>(function_.types.size() - 1);
 }
 
 Value Builder::Parameter(Type type) {
   const Value value = NewValue(type);
   outermost_[value] = true;
+  at_launch_[value] = true;
   open_.front().block.arguments.push_back(value);
   return value;
 }
@@ -107,6 +111,7 @@ Value Builder::Constant(Scalar value) {
     entry->second = NewValue({value.dtype()});
     known_.back() = value;
     outermost_.back() = true;
+    at_launch_.back() = true;
     constants_.push_back({.op = Op::kConstant,
                           .results = {entry->second},
                           .immediate = value.bits(),
@@ -150,8 +155,17 @@ Value Builder::Emit(Op op, Type result, std::vector<Value> operands, uint64_t im
     }
   }
   const Value value = NewValue(result);
-  if (shared) open_.back().pure.emplace(std::move(key), value);
-  Append({op, {value}, std::move(operands), immediate, {}, position_});
+  at_launch_[value] =
+      IsScalarOp(op) && std::ranges::all_of(operands, [&](Value in) { return at_launch_[in]; });
+  const bool hoisted = hoist_ && at_launch_[value];
+  if (shared) (hoisted ? open_.front() : open_.back()).pure.emplace(std::move(key), value);
+  Instruction instruction = {op, {value}, std::move(operands), immediate, {}, position_};
+  if (hoisted) {
+    outermost_[value] = true;
+    open_.front().block.instructions.push_back(std::move(instruction));
+  } else {
+    Append(std::move(instruction));
+  }
   return value;
 }
 

@@ -19,8 +19,9 @@ namespace kiln::ir {
 // visible everywhere.
 class Builder {
  public:
-  // `function` outlives the builder. Its body is written by `Finish`.
-  explicit Builder(Function& function);
+  // `function` outlives the builder. Its body is written by `Finish`. With `hoist`, whatever
+  // `IsKnownAtLaunch` goes to the outermost block.
+  explicit Builder(Function& function, bool hoist = false);
   void Finish();
 
   const Function& function() const { return function_; }
@@ -78,6 +79,8 @@ class Builder {
   // block that is open. They may use only values for which `IsOutermost` holds.
   Value Outermost(absl::FunctionRef<Value()> write);
   bool IsOutermost(Value value) const { return outermost_[value]; }
+  // It is a scalar that follows from the function's parameters alone.
+  bool IsKnownAtLaunch(Value value) const { return at_launch_[value]; }
 
  private:
   using Key = std::tuple<Op, DType, uint64_t, std::vector<Value>>;
@@ -92,6 +95,8 @@ class Builder {
   absl::flat_hash_map<std::pair<DType, uint64_t>, Value> constant_values_;
   std::vector<std::optional<Scalar>> known_;
   std::vector<bool> outermost_;
+  std::vector<bool> at_launch_;
+  bool hoist_;
   Position position_;
 };
 

@@ -133,6 +133,7 @@ Scalar Evaluate(Op op, DType result, std::span<const Scalar> operands) {
   const Scalar a = operands[0];
   const Scalar b = operands.size() > 1 ? operands[1] : a;
   if (op == Op::kSelect) return a.bits() != 0 ? b : operands[2];
+  if (op == Op::kWithin) return a;
   if (op == Op::kCast) return a.Cast(result);
   if (op == Op::kBitcast) return Scalar::FromBits(result, a.bits());
   if (op == Op::kIsNan) return Scalar::Bool(std::isnan(a.AsDouble()));

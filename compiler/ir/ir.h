@@ -102,6 +102,8 @@ struct ArrayParameter {
   // For each subscript, how many axes of the view it stands for: one, or any number for a pack.
   std::vector<int> axes;
   bool written = false;
+  // Iterations update elements that other iterations may update too (analysis/access.h).
+  bool scattered = false;
 
   // The rank of the view.
   int rank() const;

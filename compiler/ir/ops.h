@@ -31,6 +31,7 @@ enum class Op : uint8_t {
   kSelect,    // value = select condition, if_true, if_false
   kCast,      // To the result's type.
   kBitcast,   // To the result's type, which has the same size.
+  kWithin,    // value = within value, lowest, highest: a pass's promise, true where it is used
   kConstant,  // value = constant #bits
 
   // Variables and arrays.
@@ -199,6 +200,7 @@ inline constexpr auto kOps = std::to_array<OpInfo>({
     {Op::kSelect,          "select",           Form::kPure},
     {Op::kCast,            "cast",             Form::kPure},
     {Op::kBitcast,         "bitcast",          Form::kPure},
+    {Op::kWithin,          "within",           Form::kPure},
     {Op::kConstant,        "constant",         Form::kPure},
     {Op::kVariable,        "variable",         Form::kRead},
     {Op::kGet,             "get",              Form::kRead},

@@ -179,6 +179,8 @@ class Validator {
     switch (instruction.op) {
       case Op::kSelect:
         return counts(3, 1) && IsBool(in[0]) && AllAre(in.subspan(1), TypeOf(out[0]));
+      case Op::kWithin:
+        return counts(3, 1) && AllAre(in, TypeOf(out[0]));
       case Op::kCast:
         return counts(1, 1) && TypeOf(in[0]).kind == TypeOf(out[0]).kind && !TypeOf(in[0]).cell;
       case Op::kBitcast:
