@@ -1,0 +1,29 @@
+find_package(OpenSSL REQUIRED)
+find_package(Vulkan 1.3 REQUIRED)
+find_path(KILN_VMA_INCLUDE_DIR vk_mem_alloc.h PATH_SUFFIXES vma REQUIRED)
+
+kiln_library(kiln_backends
+  SOURCES discover.cc host.cc ordering.cc probe.cc
+          vulkan/capabilities.cc vulkan/context.cc vulkan/device.cc vulkan/frame.cc
+          vulkan/instance.cc vulkan/memory.cc vulkan/pipeline.cc vulkan/pipeline_cache.cc
+          vulkan/queues.cc vulkan/vma.cc
+  LINK kiln_ir absl::any_invocable absl::cleanup absl::inlined_vector absl::log
+       absl::synchronization OpenSSL::Crypto Vulkan::Vulkan ${CMAKE_DL_LIBS})
+target_include_directories(kiln_backends SYSTEM PRIVATE "${KILN_VMA_INCLUDE_DIR}")
+kiln_shader(kiln_backends backends/probe.comp)
+kiln_unity(kiln_backends)
+set_source_files_properties(vulkan/vma.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+# Programs look for these in ../lib/kiln, so that no path of the build machine is compiled in.
+set(bundled "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/kiln")
+file(MAKE_DIRECTORY "${bundled}")
+if(EXISTS "${KILN_LAVAPIPE_ICD}")
+  file(READ "${KILN_LAVAPIPE_ICD}" manifest)
+  string(JSON library GET "${manifest}" ICD library_path)
+  file(CREATE_LINK "${library}" "${bundled}/libvulkan_lvp.so" SYMBOLIC)
+endif()
+find_path(KILN_VULKAN_LAYERS VkLayer_khronos_validation.json
+  PATHS ${CMAKE_PREFIX_PATH} PATH_SUFFIXES share/vulkan/explicit_layer.d NO_DEFAULT_PATH)
+if(KILN_VULKAN_LAYERS)
+  file(CREATE_LINK "${KILN_VULKAN_LAYERS}" "${bundled}/layers" SYMBOLIC)
+endif()

@@ -52,3 +52,30 @@ function(kiln_embed target file)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/${file}")
   target_include_directories(${target} PRIVATE "${PROJECT_BINARY_DIR}/embedded")
 endfunction()
+
+# kiln_shader(TARGET FILE): `#include "FILE.inc"` is then the words of that GLSL file's SPIR-V.
+find_program(KILN_GLSLANG glslang REQUIRED)
+function(kiln_shader target file)
+  set(output "${PROJECT_BINARY_DIR}/embedded/${file}.inc")
+  cmake_path(GET output PARENT_PATH directory)
+  file(MAKE_DIRECTORY "${directory}")
+  add_custom_command(OUTPUT "${output}" DEPENDS "${PROJECT_SOURCE_DIR}/${file}"
+    COMMAND "${KILN_GLSLANG}" --quiet --target-env vulkan1.3 -x -o "${output}"
+            --depfile "${output}.d" "${PROJECT_SOURCE_DIR}/${file}"
+    DEPFILE "${output}.d" VERBATIM)
+  target_sources(${target} PRIVATE "${output}")
+  target_include_directories(${target} PRIVATE "${PROJECT_BINARY_DIR}/embedded")
+  # For clang-tidy, which needs what is generated but nothing that is compiled.
+  string(MAKE_C_IDENTIFIER "${file}" name)
+  add_custom_target(${name} DEPENDS "${output}")
+  add_dependencies(${target} ${name})
+  add_dependencies(shaders ${name})
+endfunction()
+add_custom_target(shaders)
+
+# kiln_unity(TARGET): compiles its files as one, except in the tree that clang-tidy reads.
+function(kiln_unity target)
+  if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  endif()
+endfunction()

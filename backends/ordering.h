@@ -1,0 +1,52 @@
+// Works out the least synchronisation under which commands on two queues take effect as if one at
+// a time, in the order submitted.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "backends/device.h"
+
+namespace kiln::backend {
+
+inline constexpr int kComputeQueue = 0;
+inline constexpr int kTransferQueue = 1;
+inline constexpr int kQueueCount = 2;
+
+// A buffer that remembers its last uses. Only an Ordering touches them.
+class OrderedBuffer : public Buffer {
+  friend class Ordering;
+
+  // A queue's batches are numbered from 1, and so are the stretches between its barriers.
+  struct Use {
+    uint64_t batch = 0;
+    uint64_t stretch = 0;
+  };
+  std::array<Use, kQueueCount> last_use_;
+  std::array<Use, kQueueCount> last_write_;
+};
+
+struct Placement {
+  // The batch's number on its queue.
+  uint64_t number = 0;
+  // For each command, whether a barrier must come before it.
+  std::vector<bool> barriers;
+  // The last batch of the other queue that this one conflicts with, and the last that it shares a
+  // buffer with. Zero is none.
+  uint64_t starts_after = 0;
+  uint64_t finishes_after = 0;
+};
+
+// Not thread-safe. Every buffer must be an OrderedBuffer.
+class Ordering {
+ public:
+  Placement Place(std::span<const Command> batch, int queue);
+
+ private:
+  std::array<uint64_t, kQueueCount> batches_ = {0, 0};
+  std::array<uint64_t, kQueueCount> stretch_ = {1, 1};
+};
+
+}  // namespace kiln::backend

@@ -1,0 +1,77 @@
+#include "backends/vulkan/device.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "backends/vulkan/context.h"
+#include "backends/vulkan/memory.h"
+#include "backends/vulkan/pipeline.h"
+#include "backends/vulkan/pipeline_cache.h"
+#include "backends/vulkan/queues.h"
+#include "common/status.h"
+
+namespace kiln::backend::vulkan {
+namespace {
+
+class VulkanDevice final : public Device {
+ public:
+  VulkanDevice(std::shared_ptr<Instance> instance, Capabilities capabilities,
+               const std::string& cache_directory)
+      : context_(std::move(instance), std::move(capabilities)), cache_(cache_directory) {}
+
+  absl::Status Open() {
+    KILN_RETURN_IF_ERROR(context_.Open());
+    return queues_.Open();
+  }
+
+  const DeviceInfo& info() const override { return context_.capabilities.info; }
+  int64_t memory_in_use() const override { return heap_.in_use(); }
+
+  absl::StatusOr<std::shared_ptr<Buffer>> Allocate(int64_t bytes) override {
+    KILN_RETURN_IF_ERROR(queues_.health());
+    return heap_.Allocate(bytes);
+  }
+
+  absl::StatusOr<std::shared_ptr<Pipeline>> Load(const codegen::Program& program) override {
+    KILN_RETURN_IF_ERROR(queues_.health());
+    return ComputePipeline::Create(context_, program, cache_);
+  }
+
+  Ticket Submit(std::vector<Command> batch, Done done) override {
+    return queues_.Submit(std::move(batch), std::move(done));
+  }
+
+  void Stop(Ticket ticket) override { queues_.Stop(ticket); }
+
+ private:
+  Context context_;
+  PipelineCache cache_;
+  Heap heap_{context_};
+  // Last, as the batches in flight use all the rest.
+  Queues queues_{context_};
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(std::shared_ptr<Instance> instance,
+                                                   Capabilities capabilities,
+                                                   const std::string& name,
+                                                   const DiscoverOptions& options) {
+  DeviceInfo& info = capabilities.info;
+  info.name = name;
+  info.target.name = absl::StrCat(name, " (", info.model, ")");
+  if (options.memory_limit_bytes > 0) {
+    info.memory_bytes = std::min(info.memory_bytes, options.memory_limit_bytes);
+  }
+  info.max_buffer_bytes =
+      std::min(info.max_buffer_bytes, info.memory_bytes) / kAlignment * kAlignment;
+  info.max_commands = kMaxCommands;
+  info.max_transfer_bytes = kMaxTransferBytes;
+  auto device = std::make_unique<VulkanDevice>(std::move(instance), std::move(capabilities),
+                                               options.cache_directory);
+  KILN_RETURN_IF_ERROR(device->Open());
+  return device;
+}
+
+}  // namespace kiln::backend::vulkan
