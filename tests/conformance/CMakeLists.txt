@@ -1,0 +1,12 @@
+kiln_test(device_test
+  SOURCES device_test.cc discover_test.cc fixture.cc kernel_test.cc ordering_test.cc
+          vulkan_test.cc
+  LINK kiln_backends)
+kiln_unity(device_test)
+foreach(shader affine atomics essentials floats report spin tiles wide)
+  kiln_shader(device_test tests/conformance/shaders/${shader}.comp)
+endforeach()
+# vulkan_test.cc stands between the backend and these, to stage failures that harm no device.
+target_link_options(device_test PRIVATE
+  LINKER:--wrap=vkAllocateMemory,--wrap=vkCmdPipelineBarrier2,--wrap=vkCreatePipelineCache
+  LINKER:--wrap=vkGetPhysicalDeviceFeatures2,--wrap=vkQueueSubmit2,--wrap=vkWaitSemaphores)

@@ -1,0 +1,135 @@
+// What discovery makes of the machine, and the pipeline cache's files.
+#include <fstream>
+#include <map>
+
+#include "backends/host.h"
+#include "backends/probe.h"
+#include "backends/vulkan/pipeline_cache.h"
+#include "tests/conformance/fixture.h"
+
+namespace kiln::backend {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::HasSubstr;
+using Files = std::map<std::string, std::string>;
+
+fs::path MakeRoot(const Files& files) {
+  const fs::path root = ScratchDirectory();
+  for (const auto& [name, text] : files) {
+    fs::create_directories((root / name).parent_path());
+    std::ofstream(root / name) << text;
+  }
+  return root;
+}
+
+TEST(DiscoverTest, PutsGpusFirstOrSaysWhyThereIsNone) {
+  const Discovery found = ValueOf(Discover(TestOptions()));
+  EXPECT_TRUE(std::ranges::is_partitioned(found.devices,
+                                          [](const auto& device) { return device->info().gpu; }));
+  EXPECT_EQ(found.note.empty(), found.devices[0]->info().gpu);
+}
+
+TEST(HostTest, MemoryIsTheTightestLimit) {
+  const int64_t ram = HostMemoryBytes(MakeRoot({}));
+  EXPECT_GT(ram, 1 << 28);
+  EXPECT_EQ(HostMemoryBytes(
+                MakeRoot({{"proc/self/cgroup", "0::/\n"}, {"sys/fs/cgroup/memory.max", "max\n"}})),
+            ram);
+  EXPECT_EQ(HostMemoryBytes(MakeRoot({{"proc/self/cgroup", "0::/a/b/c\n"},
+                                      {"sys/fs/cgroup/a/b/c/memory.max", "max\n"},
+                                      {"sys/fs/cgroup/a/b/memory.max", "5000\n"},
+                                      {"sys/fs/cgroup/a/memory.max", "4000\n"}})),
+            4000);
+  EXPECT_EQ(HostMemoryBytes(MakeRoot({{"proc/self/cgroup", "5:cpu:/x\n4:memory:/docker/1\n0::/\n"},
+                                      {"sys/fs/cgroup/memory/memory.limit_in_bytes", "3000\n"}})),
+            3000);
+}
+
+TEST(HostTest, NamesWhyAnNvidiaCardIsUnusable) {
+  const auto diagnose = [](const Files& files, Files errors = {}) {
+    return DiagnoseNvidia(MakeRoot(files), [&](const char* name) { return errors[name]; });
+  };
+  const auto card = [](const std::string& vendor, const std::string& kind) -> Files {
+    return {{"sys/bus/pci/devices/0/vendor", vendor}, {"sys/bus/pci/devices/0/class", kind}};
+  };
+  const Files driver = {{"dev/nvidiactl", ""}};
+  EXPECT_EQ(diagnose(card("0x8086\n", "0x030000\n")), "");
+  EXPECT_EQ(diagnose(card("0x10de\n", "0x060400\n")), "");
+  EXPECT_THAT(diagnose(card("0x10de\n", "0x030200\n")), HasSubstr("kernel driver"));
+  EXPECT_THAT(diagnose({{"dev/nvidiactl", ""},
+                        {"proc/driver/nvidia/capabilities/gpu0/mig/gi1/access", ""}}),
+              HasSubstr("MIG"));
+  EXPECT_THAT(diagnose(driver, {{"libGLX_nvidia.so.0", "libGLX_nvidia.so.0: cannot open"}}),
+              HasSubstr("add `graphics` to NVIDIA_DRIVER_CAPABILITIES"));
+  EXPECT_THAT(diagnose(driver, {{"libGLX_nvidia.so.0", "libXext.so.6: cannot open"}}),
+              HasSubstr("libXext.so.6"));
+  EXPECT_THAT(diagnose(driver, {{"libEGL.so.1", "libEGL.so.1: cannot open"}}),
+              HasSubstr("install libegl1"));
+  EXPECT_THAT(diagnose(driver), HasSubstr("VK_DRIVER_FILES"));
+  EXPECT_THAT(LibraryError("libkiln-absent.so.0"), testing::StartsWith("libkiln-absent.so.0"));
+}
+
+// A real device whose kernels get 65,535 as their one scalar.
+class ShortLoops : public Device {
+ public:
+  explicit ShortLoops(Device& real) : real_(real) {}
+  const DeviceInfo& info() const override { return real_.info(); }
+  int64_t memory_in_use() const override { return real_.memory_in_use(); }
+  absl::StatusOr<BufferPtr> Allocate(int64_t bytes) override { return real_.Allocate(bytes); }
+  absl::StatusOr<std::shared_ptr<Pipeline>> Load(const codegen::Program& program) override {
+    return real_.Load(program);
+  }
+  Ticket Submit(std::vector<Command> batch, Done done) override {
+    std::get<Dispatch>(batch[0]).scalars = {std::byte{255}, std::byte{255}, {}, {}};
+    return real_.Submit(std::move(batch), std::move(done));
+  }
+  void Stop(Ticket ticket) override { real_.Stop(ticket); }
+
+ private:
+  Device& real_;
+};
+
+TEST_P(DeviceTest, IsRefusedIfItCutsLoopsShort) {
+  EXPECT_EQ(CheckLongLoops(device()), absl::OkStatus());
+  ShortLoops faulty(device());
+  EXPECT_THAT(CheckLongLoops(faulty).message(), HasSubstr("65535 of 100000"));
+}
+
+TEST(PipelineCacheTest, ASpoiltFileIsAMiss) {
+  const fs::path directory = ScratchDirectory() / "new";
+  vulkan::PipelineCache cache(directory);
+  EXPECT_EQ(cache.Find("a"), "");
+  cache.Store("a", "first entry");
+  EXPECT_EQ(vulkan::PipelineCache(directory).Find("a"), "first entry");
+  const fs::path file = fs::directory_iterator(directory)->path();
+  for (int size = fs::file_size(file) - 1; size >= 0; --size) {
+    fs::resize_file(file, size);
+    EXPECT_EQ(cache.Find("a"), "");
+  }
+  fs::remove(file);
+  cache.Store("b", "second entry");
+  fs::rename(fs::directory_iterator(directory)->path(), file);
+  EXPECT_EQ(cache.Find("a"), "");
+  cache.Store("a", "again");
+  EXPECT_EQ(cache.Find("a"), "again");
+}
+
+TEST(PipelineCacheTest, StaysWithinItsCapacityAndLeavesOtherFiles) {
+  const fs::path directory = MakeRoot({{"notes.txt", ""}});
+  vulkan::PipelineCache cache(directory, 10'000);
+  for (int i = 0; i < 50; ++i) cache.Store(std::to_string(i), std::string(1000, 'x'));
+  uintmax_t bytes = 0;
+  for (const auto& entry : fs::directory_iterator(directory)) bytes += entry.file_size();
+  EXPECT_THAT(bytes, testing::AllOf(testing::Gt(5000), testing::Le(10'000)));
+  EXPECT_TRUE(fs::exists(directory / "notes.txt"));
+}
+
+TEST(PipelineCacheTest, AFolderThatCannotBeWrittenIsAMiss) {
+  vulkan::PipelineCache cache(MakeRoot({{"file", ""}}) / "file" / "cache");
+  cache.Store("a", "entry");
+  EXPECT_EQ(cache.Find("a"), "");
+}
+
+}  // namespace
+}  // namespace kiln::backend

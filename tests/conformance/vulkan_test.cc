@@ -1,0 +1,167 @@
+// Failures of the driver, staged by wrapping its functions at link time. The device itself never
+// fails.
+#include <vulkan/vulkan_core.h>
+
+#include <atomic>
+#include <cstdlib>
+
+#include "absl/cleanup/cleanup.h"
+#include "tests/conformance/fixture.h"
+
+namespace {
+
+enum class Mishap : uint8_t { kNone, kNoMemory, kNoBarriers, kNoInt8, kLostOnSubmit, kLostOnWait };
+
+std::atomic<Mishap> mishap = Mishap::kNone;
+std::atomic<size_t> cached_bytes = 0;
+
+auto Stage(Mishap staged) {
+  mishap = staged;
+  return absl::Cleanup([] { mishap = Mishap::kNone; });
+}
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker's names.
+extern "C" {
+
+decltype(vkAllocateMemory) __real_vkAllocateMemory;
+decltype(vkCmdPipelineBarrier2) __real_vkCmdPipelineBarrier2;
+decltype(vkCreatePipelineCache) __real_vkCreatePipelineCache;
+decltype(vkGetPhysicalDeviceFeatures2) __real_vkGetPhysicalDeviceFeatures2;
+decltype(vkQueueSubmit2) __real_vkQueueSubmit2;
+decltype(vkWaitSemaphores) __real_vkWaitSemaphores;
+
+VkResult __wrap_vkAllocateMemory(VkDevice device, const VkMemoryAllocateInfo* info,
+                                 const VkAllocationCallbacks* callbacks, VkDeviceMemory* memory) {
+  if (mishap == Mishap::kNoMemory) return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+  return __real_vkAllocateMemory(device, info, callbacks, memory);
+}
+
+void __wrap_vkCmdPipelineBarrier2(VkCommandBuffer commands, const VkDependencyInfo* dependency) {
+  if (mishap != Mishap::kNoBarriers) __real_vkCmdPipelineBarrier2(commands, dependency);
+}
+
+VkResult __wrap_vkCreatePipelineCache(VkDevice device, const VkPipelineCacheCreateInfo* info,
+                                      const VkAllocationCallbacks* callbacks,
+                                      VkPipelineCache* cache) {
+  cached_bytes = info->initialDataSize;
+  return __real_vkCreatePipelineCache(device, info, callbacks, cache);
+}
+
+void __wrap_vkGetPhysicalDeviceFeatures2(VkPhysicalDevice device,
+                                         VkPhysicalDeviceFeatures2* features) {
+  __real_vkGetPhysicalDeviceFeatures2(device, features);
+  for (auto* next = static_cast<VkBaseOutStructure*>(features->pNext); next; next = next->pNext) {
+    if (mishap == Mishap::kNoInt8 &&
+        next->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES) {
+      reinterpret_cast<VkPhysicalDeviceVulkan12Features*>(next)->shaderInt8 = VK_FALSE;
+    }
+  }
+}
+
+VkResult __wrap_vkQueueSubmit2(VkQueue queue, uint32_t count, const VkSubmitInfo2* submits,
+                               VkFence fence) {
+  if (mishap == Mishap::kLostOnSubmit) return VK_ERROR_DEVICE_LOST;
+  return __real_vkQueueSubmit2(queue, count, submits, fence);
+}
+
+VkResult __wrap_vkWaitSemaphores(VkDevice device, const VkSemaphoreWaitInfo* info,
+                                 uint64_t timeout) {
+  const VkResult result = __real_vkWaitSemaphores(device, info, timeout);
+  return mishap == Mishap::kLostOnWait ? VK_ERROR_DEVICE_LOST : result;
+}
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+namespace kiln::backend {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+TEST(DiscoverTest, NamesWhatADeviceLacks) {
+  const auto staged = Stage(Mishap::kNoInt8);
+  EXPECT_THAT(Discover(TestOptions()).status().message(),
+              HasSubstr("was skipped: it lacks shaderInt8"));
+}
+
+TEST_P(DeviceTest, GoesOnAfterTheDriverRunsOutOfMemory) {
+  Reopen();
+  const BufferPtr buffer = Put(Words(100));
+  const Dispatch wide = Call(Load(Shader::kWide), {buffer, buffer}, Iota(100));
+  {
+    const auto staged = Stage(Mishap::kNoMemory);
+    EXPECT_EQ(device().Allocate(64 << 20).status().code(), absl::StatusCode::kResourceExhausted);
+    EXPECT_EQ(Start({wide}).outcome.get().status.code(), absl::StatusCode::kResourceExhausted);
+  }
+  EXPECT_EQ(device().memory_in_use(), 400);
+  Execute({wide});
+  EXPECT_EQ(Get(buffer), Iota(100));
+}
+
+TEST_P(DeviceTest, TellsEveryWaiterThatItIsLost) {
+  for (const Mishap loss : {Mishap::kLostOnSubmit, Mishap::kLostOnWait}) {
+    Reopen();
+    const BufferPtr buffer = Allocate(4);
+    const Dispatch spin = Spin(buffer);
+    const Pending first = Start({spin});
+    const auto staged = Stage(loss);
+    std::vector<Pending> waiting;
+    for (int i = 0; i < 6; ++i) {
+      waiting.push_back(Start({Download{buffer, 0, 4}}));
+      waiting.push_back(Start({spin}));
+    }
+    device().Stop(first.ticket);
+    for (Pending& pending : waiting) {
+      EXPECT_EQ(pending.outcome.get().status.code(), absl::StatusCode::kUnavailable);
+    }
+    first.outcome.wait();
+    EXPECT_EQ(Start({}).outcome.get().status.code(), absl::StatusCode::kUnavailable);
+    EXPECT_THAT(device().Allocate(4).status().message(), HasSubstr("is lost"));
+  }
+}
+
+TEST_P(DeviceTest, HandsTheDriverItsCacheAfterARestart) {
+  DiscoverOptions options = TestOptions();
+  options.cache_directory = ScratchDirectory();
+  const auto start_and_run = [&] {
+    Reopen(options);
+    const BufferPtr buffer = Put({20});
+    Execute({Affine(buffer, buffer, 2, 2)});
+    EXPECT_THAT(Get(buffer), ElementsAre(42));
+    return cached_bytes.load();
+  };
+  EXPECT_EQ(start_and_run(), 0);
+  EXPECT_GT(start_and_run(), 0);
+  for (const auto& entry : std::filesystem::directory_iterator(options.cache_directory)) {
+    std::filesystem::resize_file(entry, entry.file_size() - 1);
+  }
+  EXPECT_EQ(start_and_run(), 0);
+}
+
+// Both abort while the batch is recorded, so the device never sees the mistake.
+TEST_P(DeviceTest, ValidationAbortsOnAMistake) {
+  if (!TestOptions().validate) GTEST_SKIP() << "KILN_TEST_VALIDATE is 0";
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const BufferPtr buffer = Allocate(16);
+  const auto without_barriers = [&] {
+    const auto staged = Stage(Mishap::kNoBarriers);
+    Execute({Zero{buffer}, Download{buffer, 0, 4}});
+  };
+  EXPECT_DEATH(without_barriers(), "Vulkan validation failed: SYNC-HAZARD-READ-AFTER-WRITE");
+  EXPECT_DEATH(Execute({Download{buffer, 0, 0}}), "Vulkan validation failed: VUID-VkBufferCopy");
+}
+
+TEST(DiscoverTest, ValidationWithoutItsLayerIsAnError) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto discover = [] {
+    setenv("VK_LAYER_PATH", "/nonexistent", 1);  // NOLINT(concurrency-mt-unsafe)
+    std::cerr << Discover({.validate = true}).status();
+    std::_Exit(0);
+  };
+  EXPECT_EXIT(discover(), testing::ExitedWithCode(0), "validation needs VK_LAYER_KHRONOS");
+}
+
+}  // namespace
+}  // namespace kiln::backend
