@@ -1,4 +1,5 @@
 # The language
+kiln_test(lang_test SOURCES lang/parser_test.cc lang/validate_test.cc LINK kiln_lang)
 
 # The checker
 
