@@ -16,8 +16,6 @@
 namespace kiln::backend {
 namespace {
 
-constexpr uint32_t kNvidiaVendorId = 0x10de;
-
 struct Candidate {
   std::shared_ptr<vulkan::Instance> instance;
   vulkan::Capabilities capabilities;
@@ -34,7 +32,7 @@ class Search {
     }
     const bool gpu = !found_.devices.empty();
     if (std::ranges::none_of(installed, [](const Candidate& candidate) {
-          return candidate.capabilities.vendor_id == kNvidiaVendorId;
+          return candidate.capabilities.vendor_id == vulkan::kNvidiaVendorId;
         })) {
       if (std::string cause = DiagnoseNvidia(); !cause.empty()) {
         reasons_.insert(reasons_.begin(), std::move(cause));

@@ -247,9 +247,9 @@ Capabilities Inspect(VkInstance instance, VkPhysicalDevice physical) {
   DescribeShaders(properties, device);
   info.target.tiles = TileShapes(instance, device);
   info.memory_bytes = info.gpu ? GpuBudget(device) : HostMemoryBytes() / 2;
-  info.max_buffer_bytes = std::min<uint64_t>(
-      info.memory_bytes,
-      std::min(properties.v11.maxMemoryAllocationSize, properties.v13.maxBufferSize));
+  info.max_buffer_bytes = std::min<uint64_t>(info.memory_bytes, properties.v13.maxBufferSize);
+  device.max_allocation_bytes =
+      std::min<uint64_t>(info.max_buffer_bytes, properties.v11.maxMemoryAllocationSize);
   info.max_groups = core.limits.maxComputeWorkGroupCount[0];
   return device;
 }

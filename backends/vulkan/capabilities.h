@@ -10,6 +10,7 @@
 
 namespace kiln::backend::vulkan {
 
+inline constexpr uint32_t kNvidiaVendorId = 0x10de;
 inline constexpr uint32_t kMaxPushConstantBytes = 256;
 
 struct Features {
@@ -50,6 +51,8 @@ struct Capabilities {
   // Indexed by kComputeQueue and, if it has a transfer-only family, kTransferQueue.
   std::vector<QueueFamily> families;
   double seconds_per_tick = 0;
+  // As the driver states it.
+  int64_t max_allocation_bytes = 0;
   // Whether a pipeline has to ask for Target::subgroup_size.
   bool subgroups_vary = false;
 };

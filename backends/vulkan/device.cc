@@ -64,6 +64,10 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(std::shared_ptr<Instance> ins
   if (options.memory_limit_bytes > 0) {
     info.memory_bytes = std::min(info.memory_bytes, options.memory_limit_bytes);
   }
+  // NVIDIA's driver states a limit of 4 GiB but serves more. Validation holds us to what it states.
+  if (capabilities.vendor_id != kNvidiaVendorId || options.validate) {
+    info.max_buffer_bytes = capabilities.max_allocation_bytes;
+  }
   info.max_buffer_bytes =
       std::min(info.max_buffer_bytes, info.memory_bytes) / kAlignment * kAlignment;
   info.max_commands = kMaxCommands;

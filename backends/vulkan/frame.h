@@ -14,7 +14,7 @@
 namespace kiln::backend::vulkan {
 
 inline constexpr int kMaxCommands = 2048;
-inline constexpr int64_t kMaxTransferBytes = 8 << 20;
+inline constexpr int64_t kMaxTransferBytes = 4 << 20;
 
 // All that one batch needs while it is in flight: a command buffer, timestamps, an abi::Status and
 // a share of the staging ring. It serves one batch after another: Record, run, Collect.
