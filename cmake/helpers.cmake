@@ -65,13 +65,7 @@ function(kiln_shader target file)
     DEPFILE "${output}.d" VERBATIM)
   target_sources(${target} PRIVATE "${output}")
   target_include_directories(${target} PRIVATE "${PROJECT_BINARY_DIR}/embedded")
-  # For clang-tidy, which needs what is generated but nothing that is compiled.
-  string(MAKE_C_IDENTIFIER "${file}" name)
-  add_custom_target(${name} DEPENDS "${output}")
-  add_dependencies(${target} ${name})
-  add_dependencies(shaders ${name})
 endfunction()
-add_custom_target(shaders)
 
 # kiln_unity(TARGET): compiles its files as one, except in the tree that clang-tidy reads.
 function(kiln_unity target)
