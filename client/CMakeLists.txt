@@ -13,6 +13,9 @@ add_library(kiln_client SHARED)
 add_library(kiln::client ALIAS kiln_client)
 target_link_libraries(kiln_client PRIVATE kiln_client_objects)
 target_include_directories(kiln_client PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
+# A linker with a sysroot, as conda-forge's is, does not follow the library's own run path.
+target_link_options(kiln_client
+  INTERFACE "$<BUILD_INTERFACE:LINKER:-rpath-link,$<TARGET_FILE_DIR:gRPC::grpc++>>")
 target_compile_features(kiln_client PUBLIC cxx_std_20)
 set_target_properties(kiln_client PROPERTIES OUTPUT_NAME kiln EXPORT_NAME client
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

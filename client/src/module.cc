@@ -9,6 +9,7 @@
 #include "client/src/state.h"
 #include "client/src/wire.h"
 #include "kiln/client.h"
+#include "utf8_validity.h"
 
 namespace kiln {
 namespace {
@@ -43,6 +44,17 @@ std::vector<std::string> WarningsOf(const v1::CompileResponse& response) {
   return rendered;
 }
 
+// Other text cannot travel in a request, so the daemon could not say what is wrong with it.
+void RequireUtf8(const internal::ModuleState& module) {
+  const std::string_view source = module.source;
+  const size_t valid = utf8_range::SpanStructurallyValid(source);
+  if (valid == source.size()) return;
+  throw Error(Code::kInvalidArgument, "COMPILE_ERROR",
+              absl::StrCat(module.file_name.empty() ? "source" : module.file_name, ":",
+                           1 + std::ranges::count(source.substr(0, valid), '\n'),
+                           ": error: this line is not valid UTF-8; save the source as UTF-8"));
+}
+
 v1::CompileRequest RequestFor(const internal::ModuleState& module) {
   v1::CompileRequest request;
   request.set_source(module.source);
@@ -55,8 +67,9 @@ v1::CompileRequest RequestFor(const internal::ModuleState& module) {
 Module Client::Compile(std::string_view source, const CompileOptions& options) const {
   auto module = std::make_shared<internal::ModuleState>();
   module->connection = connection_;
-  module->source = internal::WireText(source);
+  module->source = source;
   module->file_name = internal::WireText(options.file_name);
+  RequireUtf8(*module);
   const v1::CompileResponse response =
       connection_->Compile(RequestFor(*module), {options.timeout, options.stop});
   module->warnings = WarningsOf(response);

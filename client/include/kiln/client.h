@@ -11,7 +11,6 @@
 #include <stop_token>
 #include <string>
 #include <string_view>
-#include <type_traits>
 #include <vector>
 
 #include "kiln/array.h"
@@ -91,16 +90,16 @@ class KILN_API Client {
   // If the source has errors, the message of what this throws is every diagnostic, rendered.
   Module Compile(std::string_view source, const CompileOptions& options = {}) const;
 
-  template <typename T, size_t N>
-  Array<std::remove_const_t<T>> Upload(std::span<T, N> values, const Shape& shape,
-                                       const ArrayOptions& options = {}) const {
-    using Plain = std::remove_const_t<T>;
-    return Array<Plain>(UploadBytes(std::as_bytes(values), DtypeOf<Plain>(), shape, options));
+  // `values` is a span, a vector or the like.
+  template <std::ranges::contiguous_range Values, typename T = std::ranges::range_value_t<Values>>
+  Array<T> Upload(const Values& values, const Shape& shape,
+                  const ArrayOptions& options = {}) const {
+    return Array<T>(UploadBytes(std::as_bytes(std::span(values)), DtypeOf<T>(), shape, options));
   }
   // With one axis.
-  template <typename T, size_t N>
-  Array<std::remove_const_t<T>> Upload(std::span<T, N> values) const {
-    return Upload(values, {values.size()});
+  template <std::ranges::contiguous_range Values>
+  Array<std::ranges::range_value_t<Values>> Upload(const Values& values) const {
+    return Upload(values, {std::ranges::size(values)});
   }
   AnyArray Upload(const HostArray& array, const ArrayOptions& options = {}) const {
     return UploadBytes(array.bytes(), array.dtype(), array.shape(), options);

@@ -8,7 +8,6 @@
 #include <memory>
 #include <span>
 #include <string>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -56,12 +55,13 @@ class KILN_API HostArray {
   HostArray(Dtype dtype, Shape shape);
   // Shares `data`, which must hold the whole array and be aligned for its elements.
   HostArray(Dtype dtype, Shape shape, std::shared_ptr<std::byte> data);
-  // Copies `values`.
-  template <typename T, size_t N>
-  HostArray(std::span<T, N> values, Shape shape)
-      : HostArray(DtypeOf<std::remove_const_t<T>>(), std::move(shape)) {
-    internal::RequireBytes(values.size_bytes(), dtype_, shape_);
-    std::ranges::copy(std::as_bytes(values), data_.get());
+  // Copies `values`: a span, a vector or the like.
+  template <std::ranges::contiguous_range Values>
+  HostArray(const Values& values, Shape shape)
+      : HostArray(DtypeOf<std::ranges::range_value_t<Values>>(), std::move(shape)) {
+    const auto source = std::as_bytes(std::span(values));
+    internal::RequireBytes(source.size(), dtype_, shape_);
+    std::ranges::copy(source, data_.get());
   }
 
   Dtype dtype() const { return dtype_; }
