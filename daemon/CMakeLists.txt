@@ -1,0 +1,24 @@
+find_package(CLI11 CONFIG REQUIRED)
+find_package(OpenSSL REQUIRED)
+find_package(prometheus-cpp CONFIG REQUIRED)
+
+kiln_library(kiln_runtime PRECOMPILE proto
+  SOURCES errors.cc metrics.cc
+          runtime/bind.cc runtime/compute_calls.cc runtime/interpreter.cc runtime/job.cc
+          runtime/launcher.cc runtime/programs.cc runtime/recorder.cc runtime/runner.cc
+          runtime/runtime.cc runtime/scheduler.cc runtime/values.cc runtime/views.cc
+          runtime/workspace.cc runtime/workspace_calls.cc
+  LINK kiln_backends kiln_proto absl::any_invocable absl::cord absl::log OpenSSL::Crypto
+       prometheus-cpp::pull utf8_range::utf8_validity)
+kiln_unity(kiln_runtime)
+# In a unity build GCC takes each file for a header, and objects to lambdas in coroutine frames.
+target_compile_options(kiln_runtime PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+
+kiln_library(kiln_rpc PRECOMPILE rpc
+  SOURCES rpc/server.cc rpc/status.cc
+  LINK kiln_grpc kiln_runtime gRPC::grpc++_reflection)
+kiln_unity(kiln_rpc)
+
+
+file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/generated/kiln/version.h"
+     CONTENT "#pragma once\n#define KILN_VERSION \"${PROJECT_VERSION}\"\n")

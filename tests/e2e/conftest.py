@@ -4,7 +4,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-import harness  # noqa: E402
+import harness
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,123 @@
+#include <poll.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <filesystem>
+#include <iostream>
+#include <system_error>
+#include <utility>
+
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
+#include "absl/log/log.h"
+#include "backends/discover.h"
+#include "common/status.h"
+#include "daemon/config.h"
+#include "daemon/metrics.h"
+#include "daemon/rpc/server.h"
+#include "daemon/runtime/runtime.h"
+
+namespace kiln::daemon {
+namespace {
+
+// A descriptor that becomes readable on SIGTERM or SIGINT. Threads inherit the mask, so this must
+// come before the first of them.
+int WatchSignals() {
+  std::signal(SIGPIPE, SIG_IGN);
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  return signalfd(-1, &signals, SFD_CLOEXEC);
+}
+
+void WaitForEnd(int signals, bool watch_stdin) {
+  std::array<pollfd, 2> watched = {{{signals, POLLIN, 0}, {STDIN_FILENO, POLLIN, 0}}};
+  while (true) {
+    if (poll(watched.data(), watch_stdin ? 2 : 1, -1) < 0) continue;
+    std::array<char, 4096> ignored{};
+    if (watched[0].revents != 0 || read(STDIN_FILENO, ignored.data(), ignored.size()) <= 0) return;
+  }
+}
+
+std::string UsableCacheDirectory(const std::string& directory) {
+  if (directory.empty()) return "";
+  std::error_code error;
+  std::filesystem::create_directories(directory, error);
+  if (!error && access(directory.c_str(), W_OK | X_OK) != 0)
+    error = {errno, std::system_category()};
+  if (!error) return directory;
+  LOG(WARNING) << "compiled pipelines will not be kept: cannot use " << directory << ": "
+               << error.message();
+  return "";
+}
+
+absl::StatusOr<backend::Discovery> OpenDevices(const Config& config) {
+  KILN_ASSIGN_OR_RETURN(
+      backend::Discovery discovery,
+      backend::Discover({.cache_directory = UsableCacheDirectory(config.cache_directory),
+                         .validate = config.validate,
+                         .memory_limit_bytes = config.memory_limit_bytes}));
+  const backend::DeviceInfo& first = discovery.devices.front()->info();
+  if (!first.gpu && config.require_gpu) {
+    return absl::FailedPreconditionError("--require-gpu: there is no usable GPU: " +
+                                         discovery.note);
+  }
+  for (const auto& device : discovery.devices) {
+    const backend::DeviceInfo& info = device->info();
+    LOG(INFO) << info.name << ": " << info.model << ", " << info.driver << ", "
+              << (info.memory_bytes >> 20) << " MiB";
+  }
+  if (first.gpu) {
+    LOG(INFO) << "the default device is " << first.name;
+  } else {
+    LOG(WARNING) << "the default device is " << first.name << ", not a GPU: " << discovery.note;
+  }
+  return discovery;
+}
+
+absl::Status Serve(const Config& config) {
+  const int signals = WatchSignals();
+  if (signals < 0) return absl::ErrnoToStatus(errno, "cannot watch for signals");
+  KILN_ASSIGN_OR_RETURN(backend::Discovery discovery, OpenDevices(config));
+  Metrics metrics;
+  Runtime runtime(std::move(discovery), metrics, config.validate);
+  std::unique_ptr<MetricsServer> exposer;
+  if (config.metrics_listen) {
+    KILN_ASSIGN_OR_RETURN(exposer, MetricsServer::Start(config.metrics_listen->Text(), metrics,
+                                                        [&] { runtime.SampleMetrics(); }));
+  }
+  KILN_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
+                        Server::Start(runtime, config.listen.Text(), config.stall_timeout));
+  std::cout << "kilnd ready listen=" << config.listen.Text(server->port())
+            << " metrics=" << (exposer ? config.metrics_listen->Text(exposer->port()) : "off")
+            << '\n'
+            << std::flush;
+
+  WaitForEnd(signals, config.exit_with_stdin);
+  LOG(INFO) << "shutting down";
+  server->Shutdown(config.shutdown_grace);
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace kiln::daemon
+
+int main(int argc, char** argv) {
+  absl::Status status;
+  try {
+    const auto config = kiln::daemon::ReadConfig(argc, argv);
+    if (const int* exit_status = std::get_if<int>(&config)) return *exit_status;
+    absl::InitializeLog();
+    absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
+    status = kiln::daemon::Serve(std::get<kiln::daemon::Config>(config));
+  } catch (...) {
+    status = kiln::daemon::CurrentException();
+  }
+  if (!status.ok()) std::cerr << "kilnd: error: " << status.message() << '\n';
+  return status.ok() ? 0 : 1;
+}

@@ -1,0 +1,180 @@
+#include "daemon/metrics.h"
+
+#include <exception>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_cat.h"
+#include "daemon/errors.h"
+#include "kiln/version.h"
+#include "prometheus/counter.h"
+#include "prometheus/exposer.h"
+#include "prometheus/gauge.h"
+#include "prometheus/histogram.h"
+#include "prometheus/registry.h"
+
+namespace kiln::daemon {
+namespace {
+
+// Clients choose kernel names, and each name costs twenty series.
+constexpr size_t kMaxKernelNames = 200;
+constexpr size_t kMaxKernelNameBytes = 100;
+
+prometheus::Histogram& InSeconds(prometheus::Family<prometheus::Histogram>& family,
+                                 const prometheus::Labels& labels) {
+  return family.Add(
+      labels, prometheus::Histogram::BucketBoundaries{3e-6, 1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3,
+                                                      0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100});
+}
+
+prometheus::Labels LabelsOf(const Account& account, prometheus::Labels labels = {}) {
+  labels.emplace("device", account.device);
+  labels.emplace("tenant", account.tenant);
+  return labels;
+}
+
+}  // namespace
+
+struct Metrics::Families {
+  using Counters = prometheus::Family<prometheus::Counter>;
+  using Gauges = prometheus::Family<prometheus::Gauge>;
+  using Histograms = prometheus::Family<prometheus::Histogram>;
+
+  Counters& Counter(const char* name, const char* help) {
+    return prometheus::BuildCounter().Name(name).Help(help).Register(registry);
+  }
+  Gauges& Gauge(const char* name, const char* help) {
+    return prometheus::BuildGauge().Name(name).Help(help).Register(registry);
+  }
+  Histograms& Histogram(const char* name, const char* help) {
+    return prometheus::BuildHistogram().Name(name).Help(help).Register(registry);
+  }
+
+  prometheus::Registry registry;
+  Counters& launches = Counter("kiln_launches_total", "Parallel loops and workgroup kernels run.");
+  Histograms& launch_duration = Histogram("kiln_launch_duration_seconds", "Device time a launch.");
+  Counters& runs = Counter("kiln_runs_total", "Runs that have ended, by gRPC status.");
+  Histograms& run_duration = Histogram("kiln_run_duration_seconds", "Wall time a run.");
+  Histograms& queue_wait =
+      Histogram("kiln_queue_wait_seconds", "Time a run waited for arrays and for the device.");
+  Histograms& compile_duration =
+      Histogram("kiln_compile_duration_seconds", "Time to make a module, plan or program.");
+  Counters& lookups = Counter("kiln_cache_lookups_total", "Lookups of modules, plans, programs.");
+  Counters& transfers = Counter("kiln_transfer_bytes_total", "Bytes moved to or from a device.");
+  Counters& faults = Counter("kiln_faults_total", "Runs ended by a fault.");
+  Counters& busy = Counter("kiln_device_busy_seconds_total", "Time a device spent on commands.");
+  Gauges& memory_used = Gauge("kiln_device_memory_used_bytes", "Device memory in use.");
+  Gauges& memory_capacity = Gauge("kiln_device_memory_capacity_bytes", "A device's budget.");
+  Gauges& healthy = Gauge("kiln_device_healthy", "1 unless the device has been lost.");
+  Gauges& calls = Gauge("kiln_active_calls", "Calls in progress.");
+  Gauges& workspaces = Gauge("kiln_workspaces", "Open workspaces.");
+  Gauges& build = Gauge("kiln_build_info", "Always 1; the label has the version.");
+
+  std::mutex mutex;
+  absl::flat_hash_set<std::pair<std::string, std::string>> tenants_and_kernels;
+};
+
+void LaunchMeter::Observe(double seconds) const {
+  count_->Increment();
+  duration_->Observe(seconds);
+}
+
+Metrics::Metrics() : families_(std::make_unique<Families>()) {
+  families_->build.Add({{"version", KILN_VERSION}}).Set(1);
+}
+
+Metrics::~Metrics() = default;
+
+LaunchMeter Metrics::ForKernel(const Account& account, const std::string& kernel) {
+  std::string name = Abridge(kernel, kMaxKernelNameBytes);
+  {
+    const std::scoped_lock lock(families_->mutex);
+    auto& known = families_->tenants_and_kernels;
+    if (known.size() < kMaxKernelNames) known.emplace(account.tenant, name);
+    if (!known.contains({account.tenant, name})) name = "other";
+  }
+  const prometheus::Labels labels = LabelsOf(account, {{"kernel", name}});
+  return {families_->launches.Add(labels), InSeconds(families_->launch_duration, labels)};
+}
+
+void Metrics::CountRun(const std::string& tenant, absl::StatusCode code, double seconds) {
+  families_->runs.Add({{"tenant", tenant}, {"status", absl::StatusCodeToString(code)}}).Increment();
+  InSeconds(families_->run_duration, {{"tenant", tenant}}).Observe(seconds);
+}
+
+void Metrics::ObserveQueueWait(const Account& account, double seconds) {
+  InSeconds(families_->queue_wait, LabelsOf(account)).Observe(seconds);
+}
+
+void Metrics::CountTransfer(const Account& account, const char* direction, int64_t bytes) {
+  families_->transfers.Add(LabelsOf(account, {{"direction", direction}}))
+      .Increment(static_cast<double>(bytes));
+}
+
+void Metrics::CountFault(const Account& account, const char* kind) {
+  families_->faults.Add(LabelsOf(account, {{"kind", kind}})).Increment();
+}
+
+void Metrics::AddBusyTime(const std::string& device, double seconds) {
+  families_->busy.Add({{"device", device}}).Increment(seconds);
+}
+
+void Metrics::CountLookup(const char* cache, bool hit) {
+  families_->lookups.Add({{"cache", cache}, {"result", hit ? "hit" : "miss"}}).Increment();
+}
+
+void Metrics::ObserveCompile(const char* stage, double seconds) {
+  InSeconds(families_->compile_duration, {{"stage", stage}}).Observe(seconds);
+}
+
+void Metrics::SetDevice(const std::string& device, int64_t used, int64_t capacity, bool healthy) {
+  const prometheus::Labels labels = {{"device", device}};
+  families_->memory_used.Add(labels).Set(static_cast<double>(used));
+  families_->memory_capacity.Add(labels).Set(static_cast<double>(capacity));
+  families_->healthy.Add(labels).Set(healthy ? 1 : 0);
+  families_->busy.Add(labels);
+}
+
+void Metrics::SetActivity(size_t calls, size_t workspaces) {
+  families_->calls.Add({}).Set(static_cast<double>(calls));
+  families_->workspaces.Add({}).Set(static_cast<double>(workspaces));
+}
+
+class MetricsServer::Page : public prometheus::Collectable {
+ public:
+  Page(const prometheus::Registry& registry, std::function<void()> sample)
+      : registry_(registry), sample_(std::move(sample)) {}
+
+  std::vector<prometheus::MetricFamily> Collect() const override {
+    sample_();
+    return registry_.Collect();
+  }
+
+ private:
+  const prometheus::Registry& registry_;
+  std::function<void()> sample_;
+};
+
+absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const std::string& address,
+                                                                    Metrics& metrics,
+                                                                    std::function<void()> sample) {
+  auto server = std::make_unique<MetricsServer>();
+  try {
+    server->exposer_ = std::make_unique<prometheus::Exposer>(address);
+  } catch (const std::exception&) {
+    return absl::UnavailableError(
+        absl::StrCat("cannot serve metrics on ", address,
+                     ": the address is in use or is not this machine's; see --metrics-listen"));
+  }
+  server->page_ = std::make_shared<Page>(metrics.families_->registry, std::move(sample));
+  server->exposer_->RegisterCollectable(server->page_);
+  return server;
+}
+
+MetricsServer::~MetricsServer() = default;
+
+int MetricsServer::port() const { return exposer_->GetListeningPorts().front(); }
+
+}  // namespace kiln::daemon

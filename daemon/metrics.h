@@ -1,0 +1,79 @@
+// The daemon's Prometheus metrics; docs/metrics.md lists them. Safe from any thread.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace prometheus {
+class Counter;
+class Exposer;
+class Histogram;
+}  // namespace prometheus
+
+namespace kiln::daemon {
+
+// Whose work it is, and where it runs.
+struct Account {
+  std::string device;
+  std::string tenant;
+};
+
+// The series of one kernel, looked up once so that a launch costs little.
+class LaunchMeter {
+ public:
+  LaunchMeter(prometheus::Counter& count, prometheus::Histogram& duration)
+      : count_(&count), duration_(&duration) {}
+
+  void Observe(double seconds) const;
+
+ private:
+  prometheus::Counter* count_;
+  prometheus::Histogram* duration_;
+};
+
+class Metrics {
+ public:
+  Metrics();
+  ~Metrics();
+
+  LaunchMeter ForKernel(const Account& account, const std::string& kernel);
+  void CountRun(const std::string& tenant, absl::StatusCode code, double seconds);
+  void ObserveQueueWait(const Account& account, double seconds);
+  void CountTransfer(const Account& account, const char* direction, int64_t bytes);
+  void CountFault(const Account& account, const char* kind);
+  void AddBusyTime(const std::string& device, double seconds);
+  void CountLookup(const char* cache, bool hit);
+  void ObserveCompile(const char* stage, double seconds);
+  void SetDevice(const std::string& device, int64_t used, int64_t capacity, bool healthy);
+  void SetActivity(size_t calls, size_t workspaces);
+
+ private:
+  friend class MetricsServer;
+  struct Families;
+
+  std::unique_ptr<Families> families_;
+};
+
+// Serves /metrics for as long as it lives.
+class MetricsServer {
+ public:
+  // `sample` is called before each scrape, to set the gauges.
+  static absl::StatusOr<std::unique_ptr<MetricsServer>> Start(const std::string& address,
+                                                              Metrics& metrics,
+                                                              std::function<void()> sample);
+  ~MetricsServer();
+
+  int port() const;
+
+ private:
+  class Page;
+
+  std::shared_ptr<Page> page_;
+  std::unique_ptr<prometheus::Exposer> exposer_;
+};
+
+}  // namespace kiln::daemon

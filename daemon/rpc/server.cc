@@ -1,0 +1,144 @@
+#include "daemon/rpc/server.h"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <string_view>
+
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "daemon/rpc/reactors.h"
+#include "grpcpp/ext/proto_server_reflection_plugin.h"
+#include "grpcpp/health_check_service_interface.h"
+#include "kiln/v1/compute.grpc.pb.h"
+
+namespace kiln::daemon {
+namespace {
+
+constexpr int kMaxRequestBytes = 64 << 20;
+// For cancelled calls to deliver their status, and then for connections to close.
+constexpr auto kFarewell = std::chrono::seconds(1);
+
+using Stubs = v1::ComputeService;
+using RawService = Stubs::WithRawCallbackMethod_ListDevices<
+    Stubs::WithRawCallbackMethod_Compile<Stubs::WithRawCallbackMethod_Run<
+        Stubs::WithRawCallbackMethod_OpenWorkspace<Stubs::WithRawCallbackMethod_CloseWorkspace<
+            Stubs::WithRawCallbackMethod_CreateArray<Stubs::WithRawCallbackMethod_ListArrays<
+                Stubs::WithRawCallbackMethod_DeleteArray<Stubs::WithRawCallbackMethod_Upload<
+                    Stubs::WithRawCallbackMethod_Download<Stubs::Service>>>>>>>>>>;
+
+class Service : public RawService {
+ public:
+  using Context = grpc::CallbackServerContext;
+  using Bytes = grpc::ByteBuffer;
+  using Unary = grpc::ServerUnaryReactor;
+
+  explicit Service(const Serving& serving) : serving_(serving) {}
+
+  Unary* ListDevices(Context* context, const Bytes* request, Bytes* response) override {
+    return Start(new UnaryReactor(serving_, *context, daemon::ListDevices, *request, *response));
+  }
+  Unary* Compile(Context* context, const Bytes* request, Bytes* response) override {
+    return Start(new UnaryReactor(serving_, *context, daemon::Compile, *request, *response));
+  }
+  grpc::ServerWriteReactor<Bytes>* Run(Context* context, const Bytes* request) override {
+    return Start(new WriteReactor(serving_, *context, daemon::Run, *request));
+  }
+  Unary* OpenWorkspace(Context* context, const Bytes* request, Bytes* response) override {
+    return Start(new UnaryReactor(serving_, *context, daemon::OpenWorkspace, *request, *response));
+  }
+  Unary* CloseWorkspace(Context* context, const Bytes* request, Bytes* response) override {
+    return Start(new UnaryReactor(serving_, *context, daemon::CloseWorkspace, *request, *response));
+  }
+  Unary* CreateArray(Context* context, const Bytes* request, Bytes* response) override {
+    return Start(new UnaryReactor(serving_, *context, daemon::CreateArray, *request, *response));
+  }
+  Unary* ListArrays(Context* context, const Bytes* request, Bytes* response) override {
+    return Start(new UnaryReactor(serving_, *context, daemon::ListArrays, *request, *response));
+  }
+  Unary* DeleteArray(Context* context, const Bytes* request, Bytes* response) override {
+    return Start(new UnaryReactor(serving_, *context, daemon::DeleteArray, *request, *response));
+  }
+  grpc::ServerReadReactor<Bytes>* Upload(Context* context, Bytes* response) override {
+    return Start(new ReadReactor(serving_, *context, daemon::Upload, *response));
+  }
+  grpc::ServerWriteReactor<Bytes>* Download(Context* context, const Bytes* request) override {
+    return Start(new WriteReactor(serving_, *context, daemon::Download, *request));
+  }
+
+ private:
+  template <typename Base>
+  static Base* Start(Reactor<Base>* reactor) {
+    reactor->Start();
+    return reactor;
+  }
+
+  const Serving serving_;
+};
+
+// gRPC replaces a socket file that is in its way, even if another daemon is serving on it.
+bool SocketIsServed(std::string_view address) {
+  if (!absl::ConsumePrefix(&address, "unix:")) return false;
+  sockaddr_un name = {.sun_family = AF_UNIX};
+  address.copy(name.sun_path, sizeof name.sun_path - 1);
+  const int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  const bool served = connect(probe, reinterpret_cast<const sockaddr*>(&name), sizeof name) == 0;
+  close(probe);
+  return served;
+}
+
+// gRPC reads a Unix address as a URI, in which these would not stand for themselves.
+std::string EscapeAddress(const std::string& address) {
+  return absl::StrReplaceAll(address, {{"%", "%25"}, {"?", "%3F"}, {"#", "%23"}, {" ", "%20"}});
+}
+
+class GrpcServer : public Server {
+ public:
+  explicit GrpcServer(const Serving& serving) : runtime_(serving.runtime), service_(serving) {}
+
+  bool Listen(const std::string& address) {
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
+    builder.AddListeningPort(EscapeAddress(address), grpc::InsecureServerCredentials(), &port_);
+    builder.RegisterService(&service_);
+    server_ = builder.BuildAndStart();
+    if (server_ == nullptr) return false;
+    server_->GetHealthCheckService()->SetServingStatus(Stubs::service_full_name(), true);
+    return true;
+  }
+
+  int port() const override { return port_; }
+
+  void Shutdown(Clock::duration grace) override {
+    runtime_.StopAdmitting();
+    server_->GetHealthCheckService()->Shutdown();
+    runtime_.WaitForJobs(grace);
+    runtime_.CancelJobs();
+    server_->Shutdown(std::chrono::system_clock::now() + kFarewell);
+    server_->Wait();
+  }
+
+ private:
+  Runtime& runtime_;
+  Service service_;
+  std::unique_ptr<grpc::Server> server_;
+  int port_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime, const std::string& address,
+                                                      Clock::duration stall_timeout) {
+  auto server = std::make_unique<GrpcServer>(Serving{runtime, stall_timeout});
+  if (SocketIsServed(address) || !server->Listen(address)) {
+    return absl::UnavailableError(absl::StrCat(
+        "cannot listen on ", address, ": the address is in use or cannot be bound; see --listen"));
+  }
+  return server;
+}
+
+}  // namespace kiln::daemon

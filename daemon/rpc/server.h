@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "daemon/runtime/runtime.h"
+
+namespace kiln::daemon {
+
+// Serves ComputeService, health and reflection.
+class Server {
+ public:
+  // `address` is HOST:PORT or unix:PATH.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(Runtime& runtime, const std::string& address,
+                                                       Clock::duration stall_timeout);
+  virtual ~Server() = default;
+
+  virtual int port() const = 0;
+  // Admits no more calls, gives those in progress `grace` to finish and cancels the rest. All have
+  // ended when it returns.
+  virtual void Shutdown(Clock::duration grace) = 0;
+};
+
+}  // namespace kiln::daemon

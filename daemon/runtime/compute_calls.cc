@@ -1,0 +1,180 @@
+#include <algorithm>
+#include <optional>
+#include <tuple>
+#include <utility>
+
+#include "absl/log/log.h"
+#include "absl/strings/str_format.h"
+#include "daemon/runtime/bind.h"
+#include "daemon/runtime/calls.h"
+#include "daemon/runtime/runner.h"
+
+namespace kiln::daemon {
+namespace {
+
+void DescribeDevice(const Scheduler& scheduler, v1::Device& device) {
+  const backend::DeviceInfo& info = scheduler.info();
+  const ir::Target& target = info.target;
+  device.set_name(info.name);
+  device.set_uuid(info.uuid);
+  device.set_model(Abridge(info.model, 256));
+  device.set_driver(Abridge(info.driver, 512));
+  device.set_gpu(info.gpu);
+  if (target.f16) device.add_features("f16");
+  if (target.f64) device.add_features("f64");
+  if (target.atomic_i64) device.add_features("atomic_i64");
+  if (target.atomic_add_f32) device.add_features("atomic_add_f32");
+  for (const ir::TileShape& tile : target.tiles) {
+    device.add_features(absl::StrCat("tile_", tile.m, "x", tile.n, "x", tile.k, "_",
+                                     ir::Name(tile.input), "_", ir::Name(tile.sum)));
+  }
+  auto& limits = *device.mutable_limits();
+  limits["subgroup_size"] = target.subgroup_size;
+  limits["max_threads"] = target.max_threads;
+  limits["shared_bytes"] = target.shared_bytes;
+  limits["max_array_bytes"] = info.max_buffer_bytes;
+  device.set_memory_capacity_bytes(info.memory_bytes);
+  device.set_memory_used_bytes(scheduler.device().memory_in_use());
+}
+
+void AddDiagnostics(const Module& module, const lang::Diagnostics& diagnostics,
+                    v1::CompileResponse& response) {
+  const std::vector<std::string> rendered = lang::Render(diagnostics, module.file(), module.source);
+  for (size_t i = 0; i < diagnostics.size(); ++i) {
+    const lang::Diagnostic& found = diagnostics[i];
+    v1::Diagnostic& diagnostic = *response.add_diagnostics();
+    diagnostic.set_severity(found.severity == lang::Diagnostic::Severity::kError
+                                ? v1::Diagnostic::SEVERITY_ERROR
+                                : v1::Diagnostic::SEVERITY_WARNING);
+    diagnostic.mutable_position()->set_line(found.line);
+    diagnostic.mutable_position()->set_column(found.column);
+    diagnostic.mutable_position()->set_length(found.length);
+    diagnostic.set_message(Abridge(found.message, 2048));
+    diagnostic.set_rendered(Abridge(rendered[i], 4096));
+  }
+}
+
+absl::StatusOr<const v1::Signature*> FindSignature(const Module& module, std::string_view entry) {
+  absl::StatusOr<const v1::Signature*> signature = check::FindEntry(module.signatures, entry);
+  if (!signature.ok()) return WithReason(signature.status(), "UNKNOWN_ENTRY");
+  return signature;
+}
+
+// Fills in `done` as far as it gets. What the run holds is freed by the time it returns.
+Task<> RunEntry(Call& call, v1::RunRequest& request, Sink<v1::RunResponse>& events,
+                v1::Done& done) {
+  Programs& programs = call.runtime.programs();
+  KILN_CO_ASSIGN_OR_RETURN(Scheduler* const device, ChooseDevice(call, request.device()));
+  Workspace* const workspace = call.workspace.ok() ? call.workspace->get() : nullptr;
+  done.set_device(device->info().name);
+  Clock::time_point mark = Clock::now();
+  const auto lap = [&] {
+    const Clock::time_point start = std::exchange(mark, Clock::now());
+    return Seconds(mark - start);
+  };
+
+  KILN_CO_ASSIGN_OR_RETURN(const std::shared_ptr<const Module> module,
+                           co_await programs.GetModule(call.job, request));
+  KILN_CO_RETURN_IF_ERROR(module->Summarize(module->diagnostics));
+  KILN_CO_ASSIGN_OR_RETURN(const v1::Signature* const signature,
+                           FindSignature(*module, request.entry()));
+  request.set_entry(signature->name());
+  done.set_compile_seconds(lap());
+
+  std::optional<Workspace::Claim> claim;
+  if (workspace != nullptr) {
+    claim.emplace(*workspace, call.job, FindUses(*signature, request));
+    const absl::Status status = co_await claim->Wait();
+    done.set_queue_seconds(lap());
+    KILN_CO_RETURN_IF_ERROR(status);
+  }
+  KILN_CO_ASSIGN_OR_RETURN(Binding binding, Bind(*module, *signature, request, workspace));
+  request.clear_values();
+
+  lap();
+  KILN_CO_ASSIGN_OR_RETURN(
+      std::shared_ptr<const Plan> plan,
+      co_await programs.GetPlan(call.job, module, std::move(binding.instance), *device));
+  done.set_compile_seconds(done.compile_seconds() + lap());
+
+  Runner runner(
+      {call.runtime, call.job, *device, workspace, *module, *signature, events, request.raw()},
+      std::move(plan), std::move(binding.arguments));
+  co_return co_await runner.Run(done);
+}
+
+}  // namespace
+
+absl::StatusOr<Scheduler*> ChooseDevice(const Call& call, std::string_view name) {
+  KILN_ASSIGN_OR_RETURN(Scheduler* const named, call.runtime.FindDevice(name));
+  if (call.job.workspace().empty()) return named;
+  KILN_RETURN_IF_ERROR(call.workspace.status());
+  Scheduler& own = (*call.workspace)->scheduler();
+  if (name.empty() || named == &own) return &own;
+  return Error(absl::StatusCode::kFailedPrecondition, "WRONG_DEVICE", "workspace ",
+               Quote(call.job.workspace()), " is on ", own.info().name, ", not on ",
+               named->info().name);
+}
+
+Task<> ListDevices(Call& call, v1::ListDevicesRequest& /*request*/,
+                   v1::ListDevicesResponse& response) {
+  for (const auto& device : call.runtime.devices())
+    DescribeDevice(*device, *response.add_devices());
+  response.set_default_device(response.devices(0).name());
+  response.set_note(Abridge(call.runtime.note(), 4096));
+  co_return absl::OkStatus();
+}
+
+Task<> Compile(Call& call, v1::CompileRequest& request, v1::CompileResponse& response) {
+  if (!v1::Emit_IsValid(request.emit())) {
+    co_return Invalid("BAD_VALUE", "there is no form ", request.emit(), " to emit");
+  }
+  Programs& programs = call.runtime.programs();
+  KILN_CO_ASSIGN_OR_RETURN(Scheduler* const device, call.runtime.FindDevice(request.device()));
+  KILN_CO_ASSIGN_OR_RETURN(const std::shared_ptr<const Module> module,
+                           co_await programs.GetModule(call.job, request));
+  AddDiagnostics(*module, module->diagnostics, response);
+  if (lang::HasErrors(module->diagnostics)) co_return absl::OkStatus();
+  response.set_module_id(module->id);
+  response.mutable_signatures()->Assign(module->signatures.begin(), module->signatures.end());
+  if (request.emit() == v1::EMIT_UNSPECIFIED) co_return absl::OkStatus();
+
+  KILN_CO_ASSIGN_OR_RETURN(const v1::Signature* const signature,
+                           FindSignature(*module, request.entry()));
+  KILN_CO_ASSIGN_OR_RETURN(auto generics, DecodeGenerics(*signature, request.generics()));
+  check::Instance instance = check::TypicalInstance(module->ir, *signature, std::move(generics));
+  KILN_CO_ASSIGN_OR_RETURN(
+      const std::shared_ptr<const Listing> listing,
+      co_await programs.GetListing(call.job, module, std::move(instance), request.emit(), *device));
+  if (lang::HasErrors(listing->diagnostics)) {
+    // The instance repeats the module's warnings.
+    response.Clear();
+    AddDiagnostics(*module, listing->diagnostics, response);
+  }
+  response.mutable_artifacts()->Assign(listing->artifacts.begin(), listing->artifacts.end());
+  co_return absl::OkStatus();
+}
+
+Task<> Run(Call& call, v1::RunRequest& request, Sink<v1::RunResponse>& events) {
+  const Clock::time_point start = Clock::now();
+  v1::RunResponse last;
+  v1::Done& done = *last.mutable_done();
+  const absl::Status status = co_await RunEntry(call, request, events, done);
+
+  const double seconds = Seconds(Clock::now() - start);
+  const std::string& tenant = call.job.tenant();
+  call.runtime.metrics().CountRun(tenant, status.code(), seconds);
+  if (!done.device().empty()) {
+    call.runtime.metrics().ObserveQueueWait({done.device(), tenant}, done.queue_seconds());
+  }
+  LOG(INFO) << absl::StrFormat(
+      "run tenant=%s workspace=%s entry=%s device=%s status=%s launches=%d seconds=%.6f "
+      "device_seconds=%.6f%s",
+      Quote(tenant), Quote(call.job.workspace()), Quote(request.entry()), Quote(done.device()),
+      absl::StatusCodeToString(status.code()), done.launches(), seconds, done.device_seconds(),
+      status.ok() ? "" : " error=" + Quote(status.message(), 300));
+  KILN_CO_RETURN_IF_ERROR(status);
+  co_return co_await events.Send(std::move(last));
+}
+
+}  // namespace kiln::daemon

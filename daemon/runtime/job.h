@@ -1,0 +1,88 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <coroutine>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "daemon/runtime/task.h"
+
+namespace kiln::daemon {
+
+using Clock = std::chrono::steady_clock;
+
+inline double Seconds(Clock::duration duration) {
+  return std::chrono::duration<double>(duration).count();
+}
+
+// Runs work in the order posted. Destroying it waits for all that was posted.
+class ThreadPool {
+ public:
+  explicit ThreadPool(unsigned threads);
+
+  void Post(absl::AnyInvocable<void()> work);
+
+ private:
+  void Work(const std::stop_token& stop);
+
+  std::mutex mutex_;
+  std::condition_variable_any posted_;
+  std::deque<absl::AnyInvocable<void()>> queue_;
+  std::vector<std::jthread> threads_;
+};
+
+// One call in progress. Its coroutine waits in one way only: it tests a condition and parks, and
+// whatever changes the condition wakes it. A needless wake is harmless.
+class Job : public std::enable_shared_from_this<Job> {
+ public:
+  struct Parking : std::suspend_always {
+    bool await_suspend(std::coroutine_handle<> coroutine) const;
+    Job& job;
+  };
+  struct Yielding : std::suspend_always {
+    void await_suspend(std::coroutine_handle<> coroutine) const { pool.Post(coroutine); }
+    ThreadPool& pool;
+  };
+
+  Job(ThreadPool& pool, std::string tenant, std::string workspace)
+      : pool_(pool), tenant_(std::move(tenant)), workspace_(std::move(workspace)) {}
+
+  const std::string& tenant() const { return tenant_; }
+  // The name that the call gave, if any.
+  const std::string& workspace() const { return workspace_; }
+
+  // These four are safe from any thread. The first reason to cancel is the one that stays.
+  void Wake();
+  void Cancel(absl::Status reason);
+  bool cancelled() const { return cancelled_.load(std::memory_order_relaxed); }
+  absl::Status status() const;
+
+  // Awaiting it waits for the next Wake, unless there has been one since the last time.
+  Parking Park() { return {{}, *this}; }
+  // Awaiting it lets other jobs have the thread.
+  Yielding Yield() { return {{}, pool_}; }
+  // Waits until `ready` returns true, or fails if the job is cancelled first.
+  Task<> Until(absl::FunctionRef<bool()> ready);
+
+ private:
+  ThreadPool& pool_;
+  const std::string tenant_;
+  const std::string workspace_;
+  std::atomic<bool> cancelled_ = false;
+
+  mutable std::mutex mutex_;
+  absl::Status reason_;
+  std::coroutine_handle<> parked_;
+  bool woken_ = false;
+};
+
+}  // namespace kiln::daemon

@@ -1,0 +1,169 @@
+#include "daemon/runtime/launcher.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "compiler/analysis/access.h"
+#include "daemon/runtime/views.h"
+
+namespace kiln::daemon {
+
+Launcher::Launcher(Runtime& runtime, Job& job, Scheduler& scheduler,
+                   std::shared_ptr<const Plan> plan, Interpreter& interpreter, Recorder& recorder)
+    : runtime_(runtime),
+      job_(job),
+      scheduler_(scheduler),
+      plan_(std::move(plan)),
+      interpreter_(interpreter),
+      recorder_(recorder),
+      kernels_(plan_->ir.kernels.size()) {}
+
+absl::Status Launcher::TakeView(std::span<const ir::Value>& operands, int rank) {
+  RunBuffer* buffer = interpreter_.buffer(operands[0]).get();
+  ir::Layout view = {interpreter_.Index(operands[1]),
+                     interpreter_.Indices(operands.subspan(2, rank)),
+                     interpreter_.Indices(operands.subspan(2 + rank, rank))};
+  // The plan has checked it. Kernels check subscripts only against the view, so test it again.
+  if (!LiesWithin(view, buffer->elements)) {
+    return absl::InternalError(
+        absl::StrCat(plan_->ir.name, ": the plan made a view that leaves its buffer"));
+  }
+  operands = operands.subspan(2 + 2 * rank);
+  buffers_.push_back(buffer);
+  arrays_.push_back({buffer, std::move(view)});
+  return absl::OkStatus();
+}
+
+template <typename Arrays, typename MayBeIdentical>
+absl::Status Launcher::RefuseOverlaps(const std::string& callee, const Arrays& arrays,
+                                      const MayBeIdentical& may_be_identical) const {
+  const auto refuse = [&](Overlap overlap, int written, std::string_view other) {
+    return Invalid("OVERLAP", callee, ": ", arrays[written].name, " is written and ",
+                   overlap == Overlap::kYes ? "overlaps " : "cannot be shown not to overlap ",
+                   other);
+  };
+  for (int a = 0; a < arrays.size(); ++a) {
+    if (!arrays[a].written) continue;
+    const ir::Layout& view = arrays_[a].layout;
+    if (const Overlap self = FindSelfOverlap(view); self != Overlap::kNo) {
+      return refuse(self, a, "itself");
+    }
+    for (int b = 0; b < arrays.size(); ++b) {
+      if (buffers_[b] != buffers_[a] || (b <= a && arrays[b].written)) continue;
+      if (Identical(view, arrays_[b].layout) && may_be_identical(a, b)) continue;
+      const Overlap overlap = FindOverlap(view, arrays_[b].layout);
+      if (overlap != Overlap::kNo) return refuse(overlap, a, arrays[b].name);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Launcher::CheckDisjoint(const ir::Instruction& instruction) {
+  const ir::Call& call = plan_->ir.calls[instruction.immediate];
+  arrays_.clear();
+  buffers_.clear();
+  std::span<const ir::Value> operands = instruction.operands;
+  for (const ir::Call::Array& array : call.arrays) {
+    KILN_RETURN_IF_ERROR(TakeView(operands, array.rank));
+  }
+  return RefuseOverlaps(call.callee, call.arrays, [&](int a, int b) {
+    return call.arrays[a].may_be_identical && call.arrays[b].may_be_identical;
+  });
+}
+
+absl::Status Launcher::TakeOperands(const ir::Instruction& instruction) {
+  const ir::Kernel& kernel = plan_->ir.kernels[instruction.immediate];
+  scalars_.clear();
+  arrays_.clear();
+  buffers_.clear();
+  std::span<const ir::Value> operands = instruction.operands;
+  for (const ir::Value value : operands.first(kernel.body.arguments.size())) {
+    scalars_.push_back(interpreter_.scalar(value));
+  }
+  operands = operands.subspan(scalars_.size());
+  for (const ir::ArrayParameter& array : kernel.arrays) {
+    KILN_RETURN_IF_ERROR(TakeView(operands, array.rank()));
+  }
+  return RefuseOverlaps(kernel.name, kernel.arrays, [&](int a, int b) {
+    const auto [answer, unknown] = may_be_identical_.try_emplace({instruction.immediate, a, b});
+    if (unknown) answer->second = analysis::MayBeIdentical(kernel, a, b);
+    return answer->second;
+  });
+}
+
+Task<absl::StatusOr<const Program*>> Launcher::GetProgram(
+    size_t kernel, const codegen::Specialization& specialization) {
+  std::string key = specialization.Key();
+  auto& programs = kernels_[kernel].programs;
+  for (const auto& [known, program] : programs) {
+    if (known == key) co_return program.get();
+  }
+  const Clock::time_point start = Clock::now();
+  Cache<Program>::Result program =
+      co_await runtime_.programs().GetProgram(job_, plan_, kernel, specialization, scheduler_);
+  compile_time_ += Clock::now() - start;
+  KILN_CO_RETURN_IF_ERROR(program.status());
+  co_return programs.emplace_back(std::move(key), *std::move(program)).second.get();
+}
+
+Task<> Launcher::Launch(const ir::Instruction& instruction) {
+  const ir::Kernel& kernel = plan_->ir.kernels[instruction.immediate];
+  KILN_CO_RETURN_IF_ERROR(TakeOperands(instruction));
+  const codegen::LaunchArguments arguments = {scalars_, arrays_};
+  codegen::Specialization specialization = codegen::Specialize(kernel, arguments);
+  const Program* program = nullptr;
+  std::optional<codegen::Launch> launch;
+  while (!launch) {
+    KILN_CO_ASSIGN_OR_RETURN(program, co_await GetProgram(instruction.immediate, specialization));
+    KILN_CO_ASSIGN_OR_RETURN(launch, codegen::Prepare(program->code, arguments));
+    if (!std::exchange(specialization.optimistic, false) && !launch) {
+      co_return absl::InternalError(absl::StrCat(kernel.name, ": no program takes the arguments"));
+    }
+  }
+
+  Storage scratch;
+  if (std::ranges::count(launch->slots, codegen::Launch::kScratch, &codegen::Launch::Slot::array) >
+      0) {
+    KILN_CO_ASSIGN_OR_RETURN(
+        scratch, co_await recorder_.Allocate("the scratch memory of a launch", ir::DType::kU8,
+                                             std::span(&launch->scratch_bytes, 1)));
+  }
+  const bool idle = std::ranges::all_of(launch->phases, [](int64_t groups) { return groups == 0; });
+  backend::Dispatch dispatch = {.scalars = std::move(launch->scalars)};
+  for (const codegen::Launch::Slot& slot : launch->slots) {
+    RunBuffer* buffer = slot.array == codegen::Launch::kScratch ? nullptr : buffers_[slot.array];
+    dispatch.slots.push_back(
+        {buffer ? buffer->buffer : scratch.buffer, slot.byte_offset, slot.written});
+    if (buffer && slot.written && !idle) {
+      buffer->first_write = std::min(buffer->first_write, recorder_.batches());
+    }
+  }
+  co_return co_await recorder_.Launch(*program, std::move(dispatch), launch->phases,
+                                      TallyFor(instruction.immediate));
+}
+
+KernelTally* Launcher::TallyFor(size_t kernel) {
+  const ir::Kernel& code = plan_->ir.kernels[kernel];
+  KernelTally*& tally = kernels_[kernel].tally;
+  if (tally != nullptr || code.implicit) return tally;
+  if (!tallies_.contains(code.name)) {
+    tallies_.emplace(code.name,
+                     KernelTally{runtime_.metrics().ForKernel(recorder_.account(), code.name)});
+    tally_order_.push_back(code.name);
+  }
+  tally = &tallies_.at(code.name);
+  return tally;
+}
+
+void Launcher::Report(v1::Done& done) const {
+  for (const std::string& name : tally_order_) {
+    const KernelTally& tally = tallies_.at(name);
+    v1::Done::Kernel& kernel = *done.add_kernels();
+    kernel.set_name(name);
+    kernel.set_launches(tally.launches);
+    kernel.set_device_seconds(tally.seconds);
+    done.set_launches(done.launches() + tally.launches);
+  }
+}
+
+}  // namespace kiln::daemon

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "daemon/runtime/interpreter.h"
+#include "daemon/runtime/programs.h"
+#include "daemon/runtime/recorder.h"
+#include "daemon/runtime/runtime.h"
+
+namespace kiln::daemon {
+
+// Carries out one run's kLaunch and kDisjoint instructions: it refuses overlaps, finds the program
+// and records the launch. It must outlive the recorder's batches.
+class Launcher {
+ public:
+  Launcher(Runtime& runtime, Job& job, Scheduler& scheduler, std::shared_ptr<const Plan> plan,
+           Interpreter& interpreter, Recorder& recorder);
+
+  Task<> Launch(const ir::Instruction& instruction);
+  absl::Status CheckDisjoint(const ir::Instruction& instruction);
+
+  // Spent waiting for programs.
+  Clock::duration compile_time() const { return compile_time_; }
+  // Adds the launches, by kernel in the order of their first.
+  void Report(v1::Done& done) const;
+
+ private:
+  struct KernelState {
+    // By Specialization::Key. They spare each launch the shared cache and its lock.
+    std::vector<std::pair<std::string, std::shared_ptr<const Program>>> programs;
+    KernelTally* tally = nullptr;
+  };
+
+  // Takes a view from the front of `operands`, into `arrays_` and `buffers_`.
+  absl::Status TakeView(std::span<const ir::Value>& operands, int rank);
+  absl::Status TakeOperands(const ir::Instruction& instruction);
+  // `arrays` has the name and `written` of each of `arrays_`.
+  template <typename Arrays, typename MayBeIdentical>
+  absl::Status RefuseOverlaps(const std::string& callee, const Arrays& arrays,
+                              const MayBeIdentical& may_be_identical) const;
+  Task<absl::StatusOr<const Program*>> GetProgram(size_t kernel,
+                                                  const codegen::Specialization& specialization);
+  KernelTally* TallyFor(size_t kernel);
+
+  Runtime& runtime_;
+  Job& job_;
+  Scheduler& scheduler_;
+  const std::shared_ptr<const Plan> plan_;
+  Interpreter& interpreter_;
+  Recorder& recorder_;
+
+  std::vector<KernelState> kernels_;
+  std::map<std::string, KernelTally> tallies_;
+  std::vector<std::string> tally_order_;
+  std::map<std::tuple<size_t, int, int>, bool> may_be_identical_;
+  Clock::duration compile_time_ = {};
+
+  // The operands at hand; members so that their memory is reused.
+  std::vector<ir::Scalar> scalars_;
+  std::vector<codegen::ArrayArgument> arrays_;
+  std::vector<RunBuffer*> buffers_;
+};
+
+}  // namespace kiln::daemon

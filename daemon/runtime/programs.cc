@@ -1,0 +1,226 @@
+#include "daemon/runtime/programs.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <thread>
+#include <utility>
+
+#include "absl/strings/escaping.h"
+#include "compiler/ir/print.h"
+#include "compiler/lang/parser.h"
+#include "compiler/lang/validate.h"
+#include "openssl/sha.h"
+
+namespace kiln::daemon {
+namespace {
+
+constexpr size_t kCacheBytes = size_t{256} << 20;
+// What any entry is taken to cost, which bounds their number too.
+constexpr size_t kEntryBytes = size_t{64} << 10;
+// About what is left of an error's 3 KiB once the message is encoded and repeated in the details.
+constexpr size_t kSummaryBytes = 850;
+
+std::string Hash(std::string_view text) {
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(),
+         reinterpret_cast<unsigned char*>(digest.data()));
+  return absl::BytesToHexString(digest);
+}
+
+std::string KeyOf(const Job& job, std::string_view rest) {
+  return absl::StrCat(job.tenant().size(), ":", job.tenant(), rest);
+}
+
+std::string KeyOf(const Job& job, const Module& module, const check::Instance& instance,
+                  const Scheduler& device) {
+  std::string key = KeyOf(job, absl::StrCat(module.id, device.info().name, " ", instance.entry));
+  for (const auto& argument : instance.arguments) {
+    absl::StrAppend(&key, " ", argument ? ir::Name(argument->dtype) : "-", ":",
+                    argument ? argument->rank : 0);
+  }
+  for (const auto& [name, generic] : instance.generics) {
+    uint64_t bits = 0;
+    std::visit([&](auto value) { std::memcpy(&bits, &value, sizeof value); }, generic);
+    absl::StrAppend(&key, " ", name, "=", generic.index(), ":", bits);
+  }
+  return key;
+}
+
+std::shared_ptr<const Module> Check(Module module) {
+  if (!lang::HasErrors(module.diagnostics)) {
+    module.signatures = check::CheckModule(module.ir, module.diagnostics);
+  }
+  module.bytes = kEntryBytes + module.source.size() + module.ir.SpaceUsedLong();
+  for (const lang::Diagnostic& diagnostic : module.diagnostics) {
+    module.bytes += sizeof diagnostic + diagnostic.message.size();
+  }
+  return std::make_shared<Module>(std::move(module));
+}
+
+size_t BytesOf(const ir::Function& function) {
+  size_t bytes = 64 * function.types.size() + 256 * function.sites.size();
+  ir::Walk(function.body, [&](const ir::Instruction& instruction) {
+    bytes += 2 * sizeof instruction + sizeof(ir::Value) * instruction.operands.size();
+  });
+  for (const auto& table : function.tables) bytes += sizeof(ir::Scalar) * table.size();
+  return bytes;
+}
+
+Cache<Plan>::Result MakePlan(const Module& module, const check::Instance& instance,
+                             const ir::Target& target) {
+  lang::Diagnostics diagnostics;
+  absl::StatusOr<ir::Plan> made = check::Instantiate(module.ir, instance, target, diagnostics);
+  if (absl::IsInvalidArgument(made.status())) {
+    KILN_RETURN_IF_ERROR(module.Summarize(diagnostics));
+    return WithReason(made.status(), "BAD_ARGUMENT");
+  }
+  auto plan = std::make_shared<Plan>();
+  KILN_ASSIGN_OR_RETURN(plan->ir, std::move(made));
+  plan->flat = FlatPlan::From(plan->ir);
+  plan->bytes = kEntryBytes + BytesOf(plan->ir);
+  for (const ir::Kernel& kernel : plan->ir.kernels) {
+    plan->kernel_hashes.push_back(Hash(ir::Print(kernel)));
+    plan->bytes += BytesOf(kernel);
+  }
+  return plan;
+}
+
+Cache<Listing>::Result MakeListing(const Module& module, const check::Instance& instance,
+                                   v1::Emit emit, const ir::Target& target, bool revalidate) {
+  auto listing = std::make_shared<Listing>();
+  const absl::StatusOr<ir::Plan> plan =
+      check::Instantiate(module.ir, instance, target, listing->diagnostics);
+  listing->bytes = kEntryBytes;
+  if (lang::HasErrors(listing->diagnostics)) return listing;
+  KILN_RETURN_IF_ERROR(plan.status());
+  const auto add = [&](const std::string& name, std::string content) {
+    listing->bytes += content.size();
+    v1::CompileResponse::Artifact& artifact = listing->artifacts.emplace_back();
+    artifact.set_name(name);
+    *(emit == v1::EMIT_SPIRV ? artifact.mutable_binary() : artifact.mutable_text()) =
+        std::move(content);
+  };
+  if (emit == v1::EMIT_IR) add(plan->name, ir::Print(*plan));
+  for (const ir::Kernel& kernel : plan->kernels) {
+    KILN_ASSIGN_OR_RETURN(codegen::Program program,
+                          codegen::Compile(kernel, codegen::TypicalSpecialization(kernel), target,
+                                           {.keep_text = true, .revalidate = revalidate}));
+    if (emit == v1::EMIT_SPIRV) {
+      add(kernel.name, std::string(reinterpret_cast<const char*>(program.spirv.data()),
+                                   sizeof(uint32_t) * program.spirv.size()));
+    } else {
+      add(kernel.name, std::move(emit == v1::EMIT_IR ? program.ir : program.glsl));
+    }
+  }
+  return listing;
+}
+
+Cache<Program>::Result MakeProgram(const ir::Kernel& kernel,
+                                   const codegen::Specialization& specialization,
+                                   backend::Device& device, bool revalidate) {
+  auto program = std::make_shared<Program>();
+  KILN_ASSIGN_OR_RETURN(
+      program->code,
+      codegen::Compile(kernel, specialization, device.info().target, {.revalidate = revalidate}));
+  KILN_ASSIGN_OR_RETURN(program->pipeline, device.Load(program->code));
+  // The driver's copy cannot be measured, and is several times the size of the SPIR-V.
+  program->bytes = kEntryBytes + 8 * sizeof(uint32_t) * program->code.spirv.size();
+  return program;
+}
+
+}  // namespace
+
+absl::Status Module::Summarize(const lang::Diagnostics& found) const {
+  lang::Diagnostics first;
+  size_t errors = 0;
+  for (const lang::Diagnostic& diagnostic : found) {
+    if (diagnostic.severity != lang::Diagnostic::Severity::kError) continue;
+    if (++errors <= 20) first.push_back(diagnostic);
+  }
+  if (errors == 0) return absl::OkStatus();
+  std::string message;
+  for (const std::string& text : lang::Render(first, file(), source)) {
+    if (!message.empty() && message.size() + text.size() > kSummaryBytes) break;
+    absl::StrAppend(&message, message.empty() ? "" : "\n", Abridge(text, kSummaryBytes));
+    --errors;
+  }
+  if (errors > 0) absl::StrAppend(&message, "\nand ", errors, " more; Compile returns them all");
+  return Invalid("COMPILE_ERROR", message);
+}
+
+std::atomic<float>& Program::SecondsPerGroup(int phase, int64_t groups) const {
+  return timings[std::min(phase, 1)][std::bit_width(static_cast<uint64_t>(groups))];
+}
+
+Programs::Programs(Metrics& metrics, bool revalidate)
+    : revalidate_(revalidate),
+      modules_("module", kCacheBytes, pool_, metrics),
+      plans_("plan", kCacheBytes, pool_, metrics),
+      programs_("program", kCacheBytes, pool_, metrics),
+      listings_("listing", kCacheBytes / 16, pool_, metrics),
+      pool_(std::clamp(std::thread::hardware_concurrency() / 2, 2U, 8U)) {}
+
+Task<Cache<Module>::Result> Programs::FromSource(Job& job, std::string source, std::string file) {
+  Module module = {.id = Hash(absl::StrCat("source", Hash(source), file))};
+  module.source = std::move(source);
+  std::string key = KeyOf(job, module.id);
+  Cache<Module>::Make make = [module = std::move(module), file = std::move(file)]() mutable {
+    module.ir = lang::Parse(module.source, file, module.diagnostics);
+    return Check(std::move(module));
+  };
+  co_return co_await modules_.Get(job, std::move(key), std::move(make));
+}
+
+Task<Cache<Module>::Result> Programs::FromIr(Job& job, v1::Module ir) {
+  Module module = {.id = Hash(absl::StrCat("ir", ir.SerializeAsString()))};
+  module.ir = std::move(ir);
+  std::string key = KeyOf(job, module.id);
+  Cache<Module>::Make make = [module = std::move(module)]() mutable -> Cache<Module>::Result {
+    KILN_RETURN_IF_ERROR(WithReason(lang::ValidateModule(module.ir), "MALFORMED_IR"));
+    return Check(std::move(module));
+  };
+  co_return co_await modules_.Get(job, std::move(key), std::move(make));
+}
+
+Task<Cache<Module>::Result> Programs::FromId(Job& job, std::string id) {
+  if (id.empty()) co_return Invalid("NO_MODULE", "the request has no source, ir or module_id");
+  if (std::shared_ptr<const Module> module = modules_.Find(KeyOf(job, id))) co_return module;
+  co_return Error(absl::StatusCode::kNotFound, "MODULE_NOT_FOUND", "there is no module ", Quote(id),
+                  "; send it again");
+}
+
+Task<Cache<Plan>::Result> Programs::GetPlan(Job& job, std::shared_ptr<const Module> module,
+                                            check::Instance instance, Scheduler& device) {
+  std::string key = KeyOf(job, *module, instance, device);
+  return plans_.Get(job, std::move(key),
+                    [module = std::move(module), instance = std::move(instance), &device] {
+                      return MakePlan(*module, instance, device.info().target);
+                    });
+}
+
+Task<Cache<Program>::Result> Programs::GetProgram(Job& job, std::shared_ptr<const Plan> plan,
+                                                  size_t kernel,
+                                                  codegen::Specialization specialization,
+                                                  Scheduler& device) {
+  std::string key = KeyOf(job, absl::StrCat(plan->kernel_hashes[kernel], device.info().name, " ",
+                                            specialization.Key()));
+  return programs_.Get(
+      job, std::move(key),
+      [this, plan = std::move(plan), kernel, facts = std::move(specialization), &device] {
+        return MakeProgram(plan->ir.kernels[kernel], facts, device.device(), revalidate_);
+      });
+}
+
+Task<Cache<Listing>::Result> Programs::GetListing(Job& job, std::shared_ptr<const Module> module,
+                                                  check::Instance instance, v1::Emit emit,
+                                                  Scheduler& device) {
+  std::string key = absl::StrCat(KeyOf(job, *module, instance, device), " ", emit);
+  return listings_.Get(
+      job, std::move(key),
+      [this, module = std::move(module), instance = std::move(instance), emit, &device] {
+        return MakeListing(*module, instance, emit, device.info().target, revalidate_);
+      });
+}
+
+}  // namespace kiln::daemon

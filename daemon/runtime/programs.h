@@ -1,0 +1,98 @@
+// From what a client sends to what a device runs, in three cached stages: module, plan, program.
+// Each tenant has entries of its own.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "compiler/check/check.h"
+#include "compiler/codegen.h"
+#include "daemon/runtime/cache.h"
+#include "daemon/runtime/interpreter.h"
+#include "daemon/runtime/scheduler.h"
+
+namespace kiln::daemon {
+
+struct Module {
+  // The name that messages give it.
+  std::string file() const { return ir.name().empty() ? "<source>" : Abridge(ir.name(), 200); }
+  // OK if none is an error; otherwise the first few errors, and how many there are.
+  absl::Status Summarize(const lang::Diagnostics& found) const;
+
+  std::string id;
+  // Empty if it came as IR.
+  std::string source;
+  v1::Module ir;
+  std::vector<v1::Signature> signatures;
+  lang::Diagnostics diagnostics;
+  size_t bytes = 0;
+};
+
+struct Plan {
+  ir::Plan ir;
+  FlatPlan flat;
+  // One for each kernel. Equal kernels share their programs, whichever module they come from.
+  std::vector<std::string> kernel_hashes;
+  size_t bytes = 0;
+};
+
+struct Program {
+  // The seconds that one group took lately, in phases of about this size; zero if none has run.
+  // Sizes are kept apart because a small grid costs far more for each group than a large one.
+  std::atomic<float>& SecondsPerGroup(int phase, int64_t groups) const;
+
+  codegen::Program code;
+  std::shared_ptr<backend::Pipeline> pipeline;
+  mutable std::array<std::array<std::atomic<float>, 64>, 2> timings = {};
+  size_t bytes = 0;
+};
+
+// The code of one entry, for people and other tools.
+struct Listing {
+  lang::Diagnostics diagnostics;
+  std::vector<v1::CompileResponse::Artifact> artifacts;
+  size_t bytes = 0;
+};
+
+class Programs {
+ public:
+  Programs(Metrics& metrics, bool revalidate);
+
+  // The module of a RunRequest or CompileRequest, which is taken out of it. It may have errors.
+  template <typename Request>
+  Task<Cache<Module>::Result> GetModule(Job& job, Request& request) {
+    if (request.has_source()) {
+      return FromSource(job, std::move(*request.mutable_source()), request.file_name());
+    }
+    if (request.has_ir()) return FromIr(job, std::move(*request.mutable_ir()));
+    return FromId(job, request.module_id());
+  }
+  Task<Cache<Plan>::Result> GetPlan(Job& job, std::shared_ptr<const Module> module,
+                                    check::Instance instance, Scheduler& device);
+  Task<Cache<Program>::Result> GetProgram(Job& job, std::shared_ptr<const Plan> plan, size_t kernel,
+                                          codegen::Specialization specialization,
+                                          Scheduler& device);
+  Task<Cache<Listing>::Result> GetListing(Job& job, std::shared_ptr<const Module> module,
+                                          check::Instance instance, v1::Emit emit,
+                                          Scheduler& device);
+
+ private:
+  Task<Cache<Module>::Result> FromSource(Job& job, std::string source, std::string file);
+  Task<Cache<Module>::Result> FromIr(Job& job, v1::Module ir);
+  Task<Cache<Module>::Result> FromId(Job& job, std::string id);
+
+  const bool revalidate_;
+  Cache<Module> modules_;
+  Cache<Plan> plans_;
+  Cache<Program> programs_;
+  Cache<Listing> listings_;
+  // Last, because its threads use the caches until it is destroyed.
+  ThreadPool pool_;
+};
+
+}  // namespace kiln::daemon

@@ -1,0 +1,317 @@
+#include "daemon/runtime/recorder.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "daemon/runtime/values.h"
+#include "daemon/runtime/views.h"
+
+namespace kiln::daemon {
+namespace {
+
+constexpr double kBatchSeconds = 4e-3;
+// One runs while the next is ready.
+constexpr size_t kBatchesInFlight = 2;
+constexpr int64_t kBatchTransferBytes = int64_t{8} << 20;
+// A batch keeps alive what its commands use, so it ends once this much was allocated for it,
+// unless it is no longer than a run of one kernel.
+constexpr int64_t kBatchAllocatedBytes = int64_t{256} << 20;
+constexpr size_t kFewCommands = 8;
+// A program may be far slower with this run's arguments than it was with the last one's, so a run's
+// first batch is short, and the limit doubles with each.
+constexpr int64_t kFirstBatchCommands = 32;
+// The least that a dispatch is taken to cost until its program has been timed.
+constexpr double kUntimedSeconds = kBatchSeconds / 8;
+
+// A guess for a program that has not been timed.
+double SecondsPerThread(const backend::DeviceInfo& device) { return device.gpu ? 2.5e-10 : 2e-8; }
+// Fewer threads than this would leave part of the device idle.
+int64_t ThreadsToFill(const backend::DeviceInfo& device) { return device.gpu ? 1 << 20 : 1 << 12; }
+
+}  // namespace
+
+Recorder::Recorder(Job& job, Scheduler& scheduler, Metrics& metrics, Listener* listener)
+    : job_(job),
+      scheduler_(scheduler),
+      metrics_(metrics),
+      listener_(listener),
+      account_{scheduler.info().name, job.tenant()},
+      transfer_limit_(std::min(scheduler.info().max_transfer_bytes, kBatchTransferBytes)) {}
+
+Task<absl::StatusOr<Storage>> Recorder::Allocate(std::string_view name, ir::DType dtype,
+                                                 std::span<const int64_t> shape) {
+  const absl::StatusOr<int64_t> elements = CountElements(shape);
+  if (!elements.ok()) co_return InContext(name, elements.status());
+  Storage storage = {.dtype = dtype, .elements = *elements};
+  auto buffer = scheduler_.device().Allocate(storage.bytes());
+  const bool holding = !commands_.empty() || !submitted_.empty();
+  if (absl::IsResourceExhausted(buffer.status()) && holding &&
+      storage.bytes() <= scheduler_.info().max_buffer_bytes) {
+    // Only this job's own batches may be keeping its earlier temporaries alive.
+    KILN_CO_RETURN_IF_ERROR(co_await Drain());
+    buffer = scheduler_.device().Allocate(storage.bytes());
+  }
+  if (!buffer.ok()) {
+    const absl::Status status = InContext(
+        absl::StrCat("cannot allocate ", name, ", a ", ShapeText(shape), ir::Name(dtype), " array"),
+        buffer.status());
+    co_return absl::IsResourceExhausted(status) ? WithReason(status, "OUT_OF_DEVICE_MEMORY")
+                                                : status;
+  }
+  storage.buffer = *std::move(buffer);
+  open_.allocated_bytes += storage.bytes();
+  co_return storage;
+}
+
+Task<> Recorder::Zero(const Storage& storage) {
+  if (storage.elements == 0 || !Add(backend::Zero{storage.buffer}, {Note::Kind::kZero})) {
+    co_return absl::OkStatus();
+  }
+  co_return co_await Flush();
+}
+
+Task<> Recorder::Upload(const Storage& storage, int64_t offset, std::string data) {
+  const int64_t size = std::ssize(data);
+  for (int64_t done = 0; done < size;) {
+    const int64_t bytes = std::min(size - done, transfer_limit_ - open_.transfer_bytes);
+    backend::Upload upload = {storage.buffer, offset + done};
+    upload.data = bytes == size ? std::exchange(data, {}) : data.substr(done, bytes);
+    done += bytes;
+    open_.transfer_bytes += bytes;
+    if (Add(std::move(upload), {Note::Kind::kUpload, bytes})) {
+      KILN_CO_RETURN_IF_ERROR(co_await Flush());
+    }
+  }
+  co_return absl::OkStatus();
+}
+
+Task<> Recorder::Download(const Storage& storage, int64_t offset, int64_t bytes,
+                          Receiver receiver) {
+  open_.receivers.push_back(std::move(receiver));
+  open_.transfer_bytes += bytes;
+  if (!Add(backend::Download{storage.buffer, offset, bytes}, {Note::Kind::kDownload, bytes})) {
+    co_return absl::OkStatus();
+  }
+  co_return co_await Flush();
+}
+
+Task<> Recorder::SendElements(const Storage& storage, int64_t first, int64_t count,
+                              v1::ArrayChunk header, bool raw,
+                              std::function<Task<>(v1::ArrayChunk)> send) {
+  header.set_dtype(EncodeDType(storage.dtype));
+  if (count == 0) {
+    KILN_CO_RETURN_IF_ERROR(co_await Drain());
+    header.set_last(true);
+    co_return co_await send(std::move(header));
+  }
+  const int64_t step = ChunkElements(storage.dtype, raw);
+  const int size = ir::Bytes(storage.dtype);
+  for (int64_t done = 0; done < count; done += step) {
+    v1::ArrayChunk chunk = header;
+    chunk.set_offset(header.offset() + done);
+    chunk.set_last(done + step >= count);
+    Receiver receiver = [chunk = std::move(chunk), raw, send](std::string data) mutable {
+      SetElements(chunk, std::move(data), raw);
+      return send(std::move(chunk));
+    };
+    KILN_CO_RETURN_IF_ERROR(co_await Download(
+        storage, (first + done) * size, std::min(step, count - done) * size, std::move(receiver)));
+  }
+  co_return absl::OkStatus();
+}
+
+Task<> Recorder::Launch(const Program& program, backend::Dispatch dispatch,
+                        std::span<const int64_t> phases, KernelTally* tally) {
+  while (!phases.empty() && phases.back() == 0) phases = phases.first(phases.size() - 1);
+  if (phases.empty() && tally != nullptr) {
+    ++tally->launches;
+    tally->meter.Observe(0);
+  }
+  const double guess = SecondsPerThread(scheduler_.info()) * program.code.threads;
+  dispatch.pipeline = program.pipeline;
+  for (int phase = 0; phase < phases.size(); ++phase) {
+    std::atomic<float>& timing = program.SecondsPerGroup(phase, phases[phase]);
+    for (int64_t base = 0; base < phases[phase];) {
+      const double timed = timing.load(std::memory_order_relaxed);
+      const int64_t groups = SizePiece(program, phases[phase] - base, timed > 0 ? timed : guess);
+      open_.estimated_seconds +=
+          timed > 0 ? timed * groups : std::max(guess * groups, kUntimedSeconds);
+      dispatch.phase = phase;
+      dispatch.base_group = base;
+      dispatch.groups = groups;
+      base += groups;
+      const bool last = base == phases[phase] && phase + 1 == phases.size();
+      if (Add(last ? std::exchange(dispatch, {}) : dispatch,
+              {Note::Kind::kDispatch, groups, &program, &timing, tally, last})) {
+        KILN_CO_RETURN_IF_ERROR(co_await Flush());
+      }
+    }
+  }
+  co_return absl::OkStatus();
+}
+
+int64_t Recorder::SizePiece(const Program& program, int64_t remaining,
+                            double seconds_per_group) const {
+  const backend::DeviceInfo& device = scheduler_.info();
+  const double worthwhile =
+      std::max({std::ceil(kBatchSeconds / seconds_per_group), 1.0,
+                std::ceil(static_cast<double>(ThreadsToFill(device)) / program.code.threads)});
+  // The last piece takes the remainder too, so that none is too small to fill the device.
+  const bool whole = static_cast<double>(remaining) < 2 * worthwhile;
+  return std::min(whole ? remaining : static_cast<int64_t>(worthwhile), device.max_groups);
+}
+
+bool Recorder::Add(backend::Command command, const Note& note) {
+  commands_.push_back(std::move(command));
+  open_.notes.push_back(note);
+  const backend::DeviceInfo& device = scheduler_.info();
+  const int64_t most = kFirstBatchCommands << std::min<int64_t>(batches_, 16);
+  // A batch that is not full has room for any one download.
+  return std::ssize(commands_) >= std::min<int64_t>(most, device.max_commands) ||
+         open_.estimated_seconds >= kBatchSeconds ||
+         open_.transfer_bytes + kMaxChunkBytes > transfer_limit_ ||
+         (commands_.size() > kFewCommands &&
+          open_.allocated_bytes > std::min(kBatchAllocatedBytes, device.memory_bytes / 8));
+}
+
+Task<> Recorder::Flush() {
+  if (commands_.empty()) co_return absl::OkStatus();
+  while (submitted_.size() >= kBatchesInFlight) KILN_CO_RETURN_IF_ERROR(co_await RetireOldest());
+  open_.queued = Clock::now();
+  KILN_CO_ASSIGN_OR_RETURN(open_.submission,
+                           co_await scheduler_.Submit(job_, std::exchange(commands_, {})));
+  submitted_.push_back(std::exchange(open_, {}));
+  ++batches_;
+  co_return absl::OkStatus();
+}
+
+Task<> Recorder::Poll() {
+  while (!submitted_.empty() && submitted_.front().submission->done) {
+    KILN_CO_RETURN_IF_ERROR(co_await RetireOldest());
+  }
+  if (!submitted_.empty()) co_return absl::OkStatus();
+  co_return co_await Flush();
+}
+
+Task<> Recorder::Drain() {
+  KILN_CO_RETURN_IF_ERROR(co_await Flush());
+  while (!submitted_.empty()) KILN_CO_RETURN_IF_ERROR(co_await RetireOldest());
+  co_return absl::OkStatus();
+}
+
+Task<> Recorder::Abandon() {
+  commands_.clear();
+  open_ = {};
+  for (const Batch& batch : submitted_) scheduler_.device().Stop(batch.submission->ticket);
+  for (const Batch& batch : submitted_) {
+    while (!batch.submission->done) co_await job_.Park();
+    Measure(batch, false);
+  }
+  submitted_.clear();
+  EndLaunch();
+  co_return absl::OkStatus();
+}
+
+Task<> Recorder::RetireOldest() {
+  const Submission& oldest = *submitted_.front().submission;
+  KILN_CO_RETURN_IF_ERROR(co_await job_.Until([&] { return oldest.done.load(); }));
+  Batch batch = std::move(submitted_.front());
+  submitted_.pop_front();
+  const backend::Outcome& outcome = oldest.outcome;
+  const bool whole = outcome.status.ok() && !outcome.fault;
+  Measure(batch, whole);
+  // Delivering may wait for the client, and the next batch must not run on meanwhile.
+  if (!whole) KILN_CO_RETURN_IF_ERROR(co_await Abandon());
+  if (absl::IsUnavailable(outcome.status)) {
+    metrics_.CountFault(account_, "device_lost");
+    co_return WithReason(outcome.status, "DEVICE_LOST");
+  }
+  KILN_CO_RETURN_IF_ERROR(outcome.status);
+  co_return co_await Deliver(batch);
+}
+
+void Recorder::Measure(const Batch& batch, bool whole) {
+  const Submission& submission = *batch.submission;
+  const std::vector<double>& times = submission.outcome.seconds;
+  double busy = 0;
+  int64_t uploaded = 0;
+  int64_t downloaded = 0;
+  for (size_t i = 0; i < std::min(batch.notes.size(), times.size()); ++i) {
+    const Note& note = batch.notes[i];
+    busy += times[i];
+    if (note.kind == Note::Kind::kUpload || note.kind == Note::Kind::kDownload) {
+      (note.kind == Note::Kind::kUpload ? uploaded : downloaded) += note.amount;
+      totals_.transfer_seconds += times[i];
+      continue;
+    }
+    totals_.device_seconds += times[i];
+    if (note.kind == Note::Kind::kZero) continue;
+    if (whole) {
+      const auto rate = static_cast<float>(std::max(times[i], 1e-6) / note.amount);
+      const float before = note.seconds_per_group->load(std::memory_order_relaxed);
+      note.seconds_per_group->store(before > 0 ? (before + rate) / 2 : rate,
+                                    std::memory_order_relaxed);
+    }
+    launch_ = note.tally;
+    launch_seconds_ += times[i];
+    if (note.ends_launch) EndLaunch();
+  }
+  if (uploaded > 0) metrics_.CountTransfer(account_, "upload", uploaded);
+  if (downloaded > 0) metrics_.CountTransfer(account_, "download", downloaded);
+  // Time behind this job's own previous batch is not waiting.
+  const double elapsed = Seconds(submission.finished - std::max(batch.queued, last_finished_));
+  totals_.queue_seconds += std::max(elapsed - busy, 0.0);
+  last_finished_ = std::max(last_finished_, submission.finished);
+}
+
+void Recorder::EndLaunch() {
+  const double seconds = std::exchange(launch_seconds_, 0);
+  if (KernelTally* tally = std::exchange(launch_, nullptr)) {
+    ++tally->launches;
+    tally->seconds += seconds;
+    tally->meter.Observe(seconds);
+  }
+}
+
+Task<> Recorder::Deliver(Batch& batch) {
+  backend::Outcome& outcome = batch.submission->outcome;
+  const auto site_at = [&](uint64_t command, uint64_t site) -> const ir::Site* {
+    const Program* program = command < batch.notes.size() ? batch.notes[command].program : nullptr;
+    return program && site < program->code.sites.size() ? &program->code.sites[site] : nullptr;
+  };
+  struct Line {
+    uint64_t command;
+    const ir::Site* site;
+    std::span<const uint64_t> values;
+  };
+  std::vector<Line> lines;
+  for (std::span<const uint64_t> rest = outcome.prints; !rest.empty();) {
+    const uint64_t command = rest[0] >> 32U;
+    const ir::Site* site = site_at(command, static_cast<uint32_t>(rest[0]) - 1U);
+    if (site == nullptr || site->dtypes.size() >= rest.size()) {
+      co_return absl::InternalError("the device returned a malformed print");
+    }
+    if (!outcome.fault || command <= outcome.fault->command) {
+      lines.push_back({command, site, rest.subspan(1, site->dtypes.size())});
+    }
+    rest = rest.subspan(1 + site->dtypes.size());
+  }
+  std::ranges::stable_sort(lines, {}, &Line::command);
+  for (const Line& line : lines) {
+    KILN_CO_RETURN_IF_ERROR(co_await listener_->Print(*line.site, line.values));
+  }
+  if (outcome.prints_dropped) KILN_CO_RETURN_IF_ERROR(co_await listener_->PrintsDropped());
+
+  if (const auto& fault = outcome.fault) {
+    const ir::Site* site = site_at(fault->command, fault->site);
+    if (site == nullptr) co_return absl::InternalError("the device returned a malformed fault");
+    co_return listener_->Fault(*site, fault->index, fault->extent);
+  }
+  for (size_t i = 0; i < batch.receivers.size(); ++i) {
+    KILN_CO_RETURN_IF_ERROR(co_await batch.receivers[i](std::move(outcome.downloads[i])));
+  }
+  co_return absl::OkStatus();
+}
+
+}  // namespace kiln::daemon

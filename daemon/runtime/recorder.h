@@ -1,0 +1,132 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "daemon/metrics.h"
+#include "daemon/runtime/programs.h"
+#include "daemon/runtime/scheduler.h"
+#include "daemon/runtime/workspace.h"
+
+namespace kiln::daemon {
+
+// The launches of the kernels of one name, in one run.
+struct KernelTally {
+  LaunchMeter meter;
+  uint64_t launches = 0;
+  double seconds = 0;
+};
+
+// Gathers one job's commands into batches of a few milliseconds, keeps two of them with the device
+// and hands on what they bring back, in order. A command joins the open batch at once, and that
+// batch is submitted when it is full. Any method may report the failure of an earlier batch; after
+// a failure, call only `Abandon`.
+class Recorder {
+ public:
+  // For what kernels have to say.
+  class Listener {
+   public:
+    virtual ~Listener() = default;
+    virtual Task<> Print(const ir::Site& site, std::span<const uint64_t> values) = 0;
+    virtual Task<> PrintsDropped() = 0;
+    virtual absl::Status Fault(const ir::Site& site, int64_t index, int64_t extent) = 0;
+  };
+  using Receiver = absl::AnyInvocable<Task<>(std::string data)>;
+  struct Totals {
+    double queue_seconds = 0;
+    double transfer_seconds = 0;
+    double device_seconds = 0;
+  };
+
+  // Only a job that launches needs a listener.
+  Recorder(Job& job, Scheduler& scheduler, Metrics& metrics, Listener* listener = nullptr);
+
+  const Account& account() const { return account_; }
+  const Totals& totals() const { return totals_; }
+  // How many have been submitted, which is also the open batch's number.
+  int64_t batches() const { return batches_; }
+
+  // The contents are undefined. `name` is for messages.
+  Task<absl::StatusOr<Storage>> Allocate(std::string_view name, ir::DType dtype,
+                                         std::span<const int64_t> shape);
+  Task<> Zero(const Storage& storage);
+  // Offsets are in bytes.
+  Task<> Upload(const Storage& storage, int64_t offset, std::string data);
+  // Of at most kMaxChunkBytes. `receiver` is not called if the batch fails.
+  Task<> Download(const Storage& storage, int64_t offset, int64_t bytes, Receiver receiver);
+  // Sends `count` elements from element `first` in chunks. `header` has their name and shape, and
+  // the offset to report for the first.
+  Task<> SendElements(const Storage& storage, int64_t first, int64_t count, v1::ArrayChunk header,
+                      bool raw, std::function<Task<>(v1::ArrayChunk)> send);
+  // `dispatch` has the slots and scalars. `tally` is null for work that counts as no launch. It
+  // and `program` must outlive the batches.
+  Task<> Launch(const Program& program, backend::Dispatch dispatch, std::span<const int64_t> phases,
+                KernelTally* tally);
+
+  // Submits the open batch.
+  Task<> Flush();
+  // For a job that is busy elsewhere: deals with finished batches, and gives an idle device work.
+  Task<> Poll();
+  // Waits until everything recorded has happened.
+  Task<> Drain();
+  // Drops the open batch, stops the others and waits for them.
+  Task<> Abandon();
+
+ private:
+  // What to do with a command's outcome.
+  struct Note {
+    enum class Kind : uint8_t { kDispatch, kZero, kUpload, kDownload };
+    Kind kind = Kind::kDispatch;
+    // The groups or bytes.
+    int64_t amount = 0;
+    const Program* program = nullptr;
+    std::atomic<float>* seconds_per_group = nullptr;
+    KernelTally* tally = nullptr;
+    bool ends_launch = false;
+  };
+  struct Batch {
+    std::vector<Note> notes;
+    std::vector<Receiver> receivers;
+    double estimated_seconds = 0;
+    int64_t transfer_bytes = 0;
+    int64_t allocated_bytes = 0;
+    Clock::time_point queued;
+    std::shared_ptr<Submission> submission;
+  };
+
+  // True if the batch is now full.
+  bool Add(backend::Command command, const Note& note);
+  // How many of the `remaining` groups the next dispatch takes.
+  int64_t SizePiece(const Program& program, int64_t remaining, double seconds_per_group) const;
+  Task<> RetireOldest();
+  void Measure(const Batch& batch, bool whole);
+  void EndLaunch();
+  Task<> Deliver(Batch& batch);
+
+  Job& job_;
+  Scheduler& scheduler_;
+  Metrics& metrics_;
+  Listener* const listener_;
+  const Account account_;
+  const int64_t transfer_limit_;
+
+  std::vector<backend::Command> commands_;
+  Batch open_;
+  std::deque<Batch> submitted_;
+  int64_t batches_ = 0;
+
+  Totals totals_;
+  Clock::time_point last_finished_;
+  // The launch of which some dispatches have been measured, but not the last.
+  KernelTally* launch_ = nullptr;
+  double launch_seconds_ = 0;
+};
+
+}  // namespace kiln::daemon

@@ -1,0 +1,92 @@
+#include "daemon/runtime/runtime.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+
+namespace kiln::daemon {
+namespace {
+
+constexpr auto kTick = std::chrono::milliseconds(200);
+
+absl::Status ShuttingDown() {
+  return Error(absl::StatusCode::kUnavailable, "SHUTTING_DOWN", "the daemon is shutting down");
+}
+
+}  // namespace
+
+Runtime::Runtime(backend::Discovery discovery, Metrics& metrics, bool revalidate)
+    : metrics_(metrics),
+      note_(std::move(discovery.note)),
+      programs_(metrics, revalidate),
+      pool_(std::clamp(std::thread::hardware_concurrency(), 2U, 16U)),
+      ticker_([this](const std::stop_token& stop) { Tick(stop); }) {
+  for (std::unique_ptr<backend::Device>& device : discovery.devices) {
+    devices_.push_back(std::make_unique<Scheduler>(std::move(device), metrics));
+  }
+}
+
+absl::StatusOr<Scheduler*> Runtime::FindDevice(std::string_view name) const {
+  std::vector<std::string_view> names;
+  for (const std::unique_ptr<Scheduler>& device : devices_) {
+    const backend::DeviceInfo& info = device->info();
+    if (name.empty() || name == info.name || absl::EqualsIgnoreCase(name, info.uuid)) {
+      return device.get();
+    }
+    names.push_back(info.name);
+  }
+  return Error(absl::StatusCode::kNotFound, "DEVICE_NOT_FOUND", "there is no device ", Quote(name),
+               "; this daemon has ", absl::StrJoin(names, ", "));
+}
+
+std::shared_ptr<Job> Runtime::StartJob(std::string tenant, std::string workspace) {
+  auto job = std::make_shared<Job>(pool_, std::move(tenant), std::move(workspace));
+  const std::scoped_lock lock(mutex_);
+  if (!admitting_) job->Cancel(ShuttingDown());
+  jobs_.insert(job);
+  return job;
+}
+
+void Runtime::EndJob(const std::shared_ptr<Job>& job) {
+  const std::scoped_lock lock(mutex_);
+  jobs_.erase(job);
+  if (jobs_.empty() && !admitting_) idle_.notify_all();
+}
+
+void Runtime::StopAdmitting() {
+  const std::scoped_lock lock(mutex_);
+  admitting_ = false;
+}
+
+void Runtime::CancelJobs() {
+  const std::scoped_lock lock(mutex_);
+  for (const std::shared_ptr<Job>& job : jobs_) job->Cancel(ShuttingDown());
+}
+
+void Runtime::WaitForJobs(Clock::duration most) {
+  std::unique_lock lock(mutex_);
+  idle_.wait_for(lock, most, [&] { return jobs_.empty(); });
+}
+
+void Runtime::SampleMetrics() {
+  for (const std::unique_ptr<Scheduler>& device : devices_) {
+    metrics_.SetDevice(device->info().name, device->device().memory_in_use(),
+                       device->info().memory_bytes, device->healthy());
+  }
+  const size_t workspaces = workspaces_.size();
+  const std::scoped_lock lock(mutex_);
+  metrics_.SetActivity(jobs_.size(), workspaces);
+}
+
+void Runtime::Tick(const std::stop_token& stop) {
+  while (!stop.stop_requested()) {
+    workspaces_.DropExpired();
+    std::unique_lock lock(mutex_);
+    for (const std::shared_ptr<Job>& job : jobs_) job->Wake();
+    idle_.wait_for(lock, stop, kTick, [] { return false; });
+  }
+}
+
+}  // namespace kiln::daemon

@@ -1,0 +1,61 @@
+#include "daemon/runtime/scheduler.h"
+
+#include <numeric>
+#include <utility>
+
+namespace kiln::daemon {
+namespace {
+
+// Enough to overlap transfers with kernels and to leave the device no gaps.
+constexpr int kMaxTurns = 8;
+
+}  // namespace
+
+Task<absl::StatusOr<std::shared_ptr<Submission>>> Scheduler::Submit(
+    Job& job, std::vector<backend::Command> batch) {
+  {
+    const std::scoped_lock lock(mutex_);
+    waiting_.push_back(&job);
+  }
+  const absl::Status status = co_await job.Until([&] { return TakeTurn(job); });
+  if (!status.ok()) {
+    const std::scoped_lock lock(mutex_);
+    waiting_.remove(&job);
+    WakeNext();
+    co_return status;
+  }
+  auto submission = std::make_shared<Submission>();
+  submission->ticket = device_->Submit(
+      std::move(batch),
+      [this, submission, waiter = job.shared_from_this()](backend::Outcome outcome) {
+        EndTurn(outcome);
+        submission->outcome = std::move(outcome);
+        submission->finished = Clock::now();
+        submission->done = true;
+        waiter->Wake();
+      });
+  co_return submission;
+}
+
+bool Scheduler::TakeTurn(Job& job) {
+  const std::scoped_lock lock(mutex_);
+  if (turns_ == kMaxTurns || waiting_.front() != &job) return false;
+  ++turns_;
+  waiting_.pop_front();
+  WakeNext();
+  return true;
+}
+
+void Scheduler::EndTurn(const backend::Outcome& outcome) {
+  if (absl::IsUnavailable(outcome.status)) healthy_ = false;
+  metrics_.AddBusyTime(info_.name, std::reduce(outcome.seconds.begin(), outcome.seconds.end()));
+  const std::scoped_lock lock(mutex_);
+  --turns_;
+  WakeNext();
+}
+
+void Scheduler::WakeNext() {
+  if (!waiting_.empty() && turns_ < kMaxTurns) waiting_.front()->Wake();
+}
+
+}  // namespace kiln::daemon

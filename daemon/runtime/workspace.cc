@@ -1,0 +1,214 @@
+#include "daemon/runtime/workspace.h"
+
+#include <algorithm>
+
+#include "absl/log/log.h"
+#include "absl/strings/ascii.h"
+
+namespace kiln::daemon {
+namespace {
+
+constexpr size_t kMaxArrayNameBytes = 256;
+constexpr size_t kMaxWorkspaceNameBytes = 64;
+
+absl::Status CheckWorkspaceName(std::string_view name) {
+  if (name.empty()) {
+    return Invalid("NO_WORKSPACE", "this call needs a workspace; name one in the kiln-workspace ",
+                   "metadata");
+  }
+  const auto allowed = [](char c) {
+    return absl::ascii_isalnum(c) || c == '.' || c == '_' || c == '-';
+  };
+  if (name.size() > kMaxWorkspaceNameBytes || !std::ranges::all_of(name, allowed)) {
+    return Invalid("BAD_NAME", "the workspace name ", Quote(name),
+                   " does not match [A-Za-z0-9._-]{1,64}");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WorkspaceGone(std::string_view name) {
+  return Error(absl::StatusCode::kNotFound, "WORKSPACE_NOT_FOUND", "workspace ", Quote(name),
+               " is gone, or was never opened; a workspace ends when it is closed, when its ",
+               "lease runs out and when the daemon restarts");
+}
+
+}  // namespace
+
+void Array::Mark(int64_t begin, int64_t end, std::string cause) {
+  if (begin >= end) return;
+  const std::scoped_lock lock(mutex_);
+  Erase(begin, end);
+  marked_[begin] = end;
+  cause_ = std::move(cause);
+}
+
+void Array::Unmark(int64_t begin, int64_t end) {
+  const std::scoped_lock lock(mutex_);
+  if (begin < end) Erase(begin, end);
+}
+
+void Array::Erase(int64_t begin, int64_t end) {
+  auto range = marked_.lower_bound(begin);
+  if (range != marked_.begin() && std::prev(range)->second > begin) --range;
+  while (range != marked_.end() && range->first < end) {
+    const auto [first, last] = *range;
+    range = marked_.erase(range);
+    if (first < begin) marked_[first] = begin;
+    if (last > end) marked_[end] = last;
+  }
+}
+
+size_t Array::CountMarkedRanges() const {
+  const std::scoped_lock lock(mutex_);
+  return marked_.size();
+}
+
+std::string Array::Incomplete() const {
+  const std::scoped_lock lock(mutex_);
+  if (marked_.empty()) return "";
+  return absl::StrCat("from byte ", marked_.begin()->first, ", ", cause_);
+}
+
+absl::Status Array::RequireComplete(std::string_view name) const {
+  const std::string cause = Incomplete();
+  if (cause.empty()) return absl::OkStatus();
+  return Error(absl::StatusCode::kFailedPrecondition, "ARRAY_INCOMPLETE", "array ", Quote(name),
+               " is incomplete: ", cause, "; overwrite it, or set accept_incomplete");
+}
+
+absl::Status CheckArrayName(std::string_view name) {
+  if (name.empty() || name.size() > kMaxArrayNameBytes ||
+      std::ranges::any_of(name, absl::ascii_iscntrl)) {
+    return Invalid("BAD_NAME", Quote(name), " cannot name an array: a name has 1 to ",
+                   kMaxArrayNameBytes, " bytes and no control characters");
+  }
+  return absl::OkStatus();
+}
+
+Workspace::Claim::Claim(Workspace& workspace, Job& job, Uses uses)
+    : workspace_(workspace), job_(job), uses_(std::move(uses)) {
+  const std::scoped_lock lock(workspace_.mutex_);
+  if (workspace_.closer_ != nullptr) job_.Cancel(workspace_.ClosedError());
+  for (const Claim* earlier : workspace_.claims_) blockers_ += ConflictsWith(*earlier) ? 1 : 0;
+  workspace_.claims_.push_back(this);
+}
+
+Workspace::Claim::~Claim() {
+  const std::scoped_lock lock(workspace_.mutex_);
+  std::list<Claim*>& claims = workspace_.claims_;
+  for (auto later = claims.erase(std::ranges::find(claims, this)); later != claims.end(); ++later) {
+    if (ConflictsWith(**later) && --(*later)->blockers_ == 0) (*later)->job_.Wake();
+  }
+  if (workspace_.closer_ != nullptr) workspace_.closer_->Wake();
+}
+
+Task<> Workspace::Claim::Wait() {
+  co_return co_await job_.Until([&] {
+    const std::scoped_lock lock(workspace_.mutex_);
+    return blockers_ == 0;
+  });
+}
+
+bool Workspace::Claim::ConflictsWith(const Claim& other) const {
+  return std::ranges::any_of(uses_, [&](const auto& use) {
+    const auto found = other.uses_.find(use.first);
+    return found != other.uses_.end() && (use.second == Use::kWrite || use.second != found->second);
+  });
+}
+
+absl::StatusOr<std::shared_ptr<Array>> Workspace::Find(const std::string& name) const {
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = arrays_.find(name); found != arrays_.end()) return found->second;
+  return Error(absl::StatusCode::kNotFound, "ARRAY_NOT_FOUND", "workspace ", Quote(name_),
+               " has no array ", Quote(name));
+}
+
+std::shared_ptr<Array> Workspace::Replace(const std::string& name, std::shared_ptr<Array> array) {
+  const std::scoped_lock lock(mutex_);
+  std::swap(arrays_[name], array);
+  if (arrays_[name] == nullptr) arrays_.erase(name);
+  return array;
+}
+
+std::map<std::string, std::shared_ptr<Array>> Workspace::List() const {
+  const std::scoped_lock lock(mutex_);
+  return arrays_;
+}
+
+Task<> Workspace::Close(Job& job) {
+  {
+    const std::scoped_lock lock(mutex_);
+    closer_ = job.shared_from_this();
+    for (Claim* claim : claims_) claim->job_.Cancel(ClosedError());
+  }
+  co_return co_await job.Until([&] {
+    const std::scoped_lock lock(mutex_);
+    if (claims_.empty()) arrays_.clear();
+    return claims_.empty();
+  });
+}
+
+absl::Status Workspace::ClosedError() const {
+  return Error(absl::StatusCode::kAborted, "WORKSPACE_CLOSED", "workspace ", Quote(name_),
+               " was closed during this call");
+}
+
+absl::StatusOr<Workspaces::Hold> Workspaces::Open(const Job& job, Scheduler& device) {
+  KILN_RETURN_IF_ERROR(CheckWorkspaceName(job.workspace()));
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<Workspace>& workspace = open_[{job.tenant(), job.workspace()}];
+  if (workspace == nullptr) workspace = std::make_shared<Workspace>(job.workspace(), device);
+  return HoldOpen(workspace);
+}
+
+absl::StatusOr<Workspaces::Hold> Workspaces::Find(const Job& job) {
+  KILN_RETURN_IF_ERROR(CheckWorkspaceName(job.workspace()));
+  const std::scoped_lock lock(mutex_);
+  const auto found = open_.find({job.tenant(), job.workspace()});
+  if (found == open_.end()) return WorkspaceGone(job.workspace());
+  return HoldOpen(found->second);
+}
+
+absl::StatusOr<std::shared_ptr<Workspace>> Workspaces::Remove(const Job& job) {
+  KILN_RETURN_IF_ERROR(CheckWorkspaceName(job.workspace()));
+  const std::scoped_lock lock(mutex_);
+  auto node = open_.extract({job.tenant(), job.workspace()});
+  if (node.empty()) return WorkspaceGone(job.workspace());
+  return std::move(node.mapped());
+}
+
+Clock::duration Workspaces::SetLease(Workspace& workspace, std::optional<Clock::duration> lease) {
+  const std::scoped_lock lock(mutex_);
+  workspace.lease_ = lease.value_or(workspace.lease_);
+  return workspace.lease_;
+}
+
+void Workspaces::DropExpired() {
+  // Declared before the lock, so that their memory is freed after it is released.
+  std::vector<std::shared_ptr<Workspace>> expired;
+  const Clock::time_point now = Clock::now();
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(open_, [&](const auto& entry) {
+    const Workspace& workspace = *entry.second;
+    if (workspace.calls_ > 0 || now < workspace.last_used_ + workspace.lease_) return false;
+    LOG(INFO) << "the lease of workspace " << Quote(workspace.name_) << " ran out";
+    expired.push_back(entry.second);
+    return true;
+  });
+}
+
+size_t Workspaces::size() const {
+  const std::scoped_lock lock(mutex_);
+  return open_.size();
+}
+
+Workspaces::Hold Workspaces::HoldOpen(const std::shared_ptr<Workspace>& workspace) {
+  ++workspace->calls_;
+  return {workspace.get(), [this, workspace](Workspace* /*held*/) {
+            const std::scoped_lock lock(mutex_);
+            --workspace->calls_;
+            workspace->last_used_ = Clock::now();
+          }};
+}
+
+}  // namespace kiln::daemon

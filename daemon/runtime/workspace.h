@@ -1,0 +1,144 @@
+// Arrays that stay on a device between calls. All of it is safe from any thread.
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "compiler/ir/dtype.h"
+#include "compiler/ir/layout.h"
+#include "daemon/runtime/job.h"
+#include "daemon/runtime/scheduler.h"
+
+namespace kiln::daemon {
+
+// Device memory that holds elements of one type.
+struct Storage {
+  int64_t bytes() const { return elements * ir::Bytes(dtype); }
+
+  std::shared_ptr<backend::Buffer> buffer;
+  ir::DType dtype = ir::DType::kF32;
+  int64_t elements = 0;
+};
+
+// A workspace's array, and which of its bytes cannot be trusted.
+class Array {
+ public:
+  Array(Storage storage, ir::Dims shape) : storage_(std::move(storage)), shape_(std::move(shape)) {}
+
+  const Storage& storage() const { return storage_; }
+  const ir::Dims& shape() const { return shape_; }
+
+  // Ranges are in bytes.
+  void Mark(int64_t begin, int64_t end, std::string cause);
+  void Unmark(int64_t begin, int64_t end);
+  size_t CountMarkedRanges() const;
+  // Why the array is marked; empty if it is not.
+  std::string Incomplete() const;
+  absl::Status RequireComplete(std::string_view name) const;
+
+ private:
+  void Erase(int64_t begin, int64_t end);
+
+  const Storage storage_;
+  const ir::Dims shape_;
+
+  mutable std::mutex mutex_;
+  // Disjoint ranges: each one's end, by its beginning.
+  std::map<int64_t, int64_t> marked_;
+  std::string cause_;
+};
+
+absl::Status CheckArrayName(std::string_view name);
+
+class Workspace {
+ public:
+  // Reads go together, and so do uploads, which bring different ranges.
+  enum class Use : uint8_t { kRead, kUpload, kWrite };
+  using Uses = std::map<std::string, Use>;
+
+  // A job's place in the order of the calls that use some arrays. It asks for them all at once, so
+  // jobs cannot deadlock, and by name, so it covers arrays that do not exist yet.
+  class Claim {
+   public:
+    Claim(Workspace& workspace, Job& job, Uses uses);
+    Claim(const Claim&) = delete;
+    ~Claim();
+
+    // Until every earlier claim that conflicts with this one is gone.
+    Task<> Wait();
+
+   private:
+    friend Workspace;
+    bool ConflictsWith(const Claim& other) const;
+
+    Workspace& workspace_;
+    Job& job_;
+    const Uses uses_;
+    int blockers_ = 0;
+  };
+
+  Workspace(std::string name, Scheduler& scheduler)
+      : name_(std::move(name)), scheduler_(scheduler) {}
+
+  Scheduler& scheduler() const { return scheduler_; }
+
+  absl::StatusOr<std::shared_ptr<Array>> Find(const std::string& name) const;
+  // Gives the array that had the name, if any. A null `array` deletes.
+  std::shared_ptr<Array> Replace(const std::string& name, std::shared_ptr<Array> array);
+  std::map<std::string, std::shared_ptr<Array>> List() const;
+
+  // Cancels the jobs that use its arrays, and waits for them to let go.
+  Task<> Close(Job& job);
+
+ private:
+  friend class Workspaces;
+  absl::Status ClosedError() const;
+
+  const std::string name_;
+  Scheduler& scheduler_;
+
+  mutable std::mutex mutex_;
+  std::map<std::string, std::shared_ptr<Array>> arrays_;
+  std::list<Claim*> claims_;
+  // Set once it is closed.
+  std::shared_ptr<Job> closer_;
+
+  // Guarded by the mutex of `Workspaces`.
+  Clock::duration lease_ = std::chrono::hours(1);
+  Clock::time_point last_used_;
+  int calls_ = 0;
+};
+
+// The open workspaces of all tenants. A job says which one it means.
+class Workspaces {
+ public:
+  // The lease does not run while one of these lives, and starts anew after it.
+  using Hold = std::shared_ptr<Workspace>;
+
+  // `device` matters only if the workspace is not open yet.
+  absl::StatusOr<Hold> Open(const Job& job, Scheduler& device);
+  absl::StatusOr<Hold> Find(const Job& job);
+  absl::StatusOr<std::shared_ptr<Workspace>> Remove(const Job& job);
+  // Gives the lease that is then in force.
+  Clock::duration SetLease(Workspace& workspace, std::optional<Clock::duration> lease);
+
+  void DropExpired();
+  size_t size() const;
+
+ private:
+  // Needs `mutex_`.
+  Hold HoldOpen(const std::shared_ptr<Workspace>& workspace);
+
+  mutable std::mutex mutex_;
+  // By tenant and name.
+  std::map<std::pair<std::string, std::string>, std::shared_ptr<Workspace>> open_;
+};
+
+}  // namespace kiln::daemon
