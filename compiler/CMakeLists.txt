@@ -6,3 +6,23 @@ add_subdirectory(analysis)
 add_subdirectory(check)
 add_library(kiln_frontend INTERFACE)
 target_link_libraries(kiln_frontend INTERFACE kiln_lang kiln_ir kiln_analysis kiln_check)
+
+# Code generation: the passes and the emitter.
+find_package(SPIRV-Tools CONFIG REQUIRED)
+find_package(glslang CONFIG REQUIRED)
+kiln_library(kiln_codegen PRECOMPILE proto
+  SOURCES
+    codegen.cc prepare.cc specialize.cc
+    emit/arguments.cc emit/glsl.cc emit/glsl_syntax.cc emit/spirv.cc
+    passes/apply_facts.cc passes/check_support.cc passes/coalesce_accesses.cc
+    passes/collapse_ranges.cc passes/elide_checks.cc passes/expand_math.cc passes/flatten_arrays.cc
+    passes/form_multiply_adds.cc passes/localize_exits.cc passes/lower_arithmetic.cc
+    passes/lower_atomics.cc passes/lower_faults.cc passes/lower_types.cc passes/lower_updates.cc
+    passes/lower_tile_accesses.cc passes/map_tile_arithmetic.cc
+    passes/map_to_threads.cc passes/narrow_indices.cc passes/normalize_loops.cc
+    passes/poll_for_stop.cc passes/reduce_updates.cc passes/remove_dead_code.cc passes/rewriter.cc
+    passes/vectorize.cc passes/zero_memory.cc
+  LINK kiln_frontend glslang::glslang glslang::glslang-default-resource-limits SPIRV-Tools)
+set_target_properties(kiln_codegen PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
+kiln_embed(kiln_codegen compiler/emit/preamble.glsl)
+kiln_embed(kiln_codegen compiler/std/math.kiln)

@@ -109,7 +109,9 @@ void MarkScattered(ir::Kernel& kernel) {
 }
 
 bool MayBeIdentical(const ir::Kernel& kernel, int a, int b) {
-  if (kernel.arrays[a].axes != kernel.arrays[b].axes) return false;
+  if (kernel.arrays[a].axes != kernel.arrays[b].axes ||
+      kernel.arrays[a].dtype != kernel.arrays[b].dtype)
+    return false;
   const Accesses accesses(kernel);
   Accesses::List both = accesses.OfParameter(a);
   std::ranges::copy(accesses.OfParameter(b), std::back_inserter(both));

@@ -55,7 +55,14 @@ LinearForms::LinearForms(const ir::Kernel& kernel, const Ranges* ranges)
     const ir::DType dtype = kernel.types[value].dtype;
     return ir::IsSigned(dtype) && ir::Bits(dtype) == 64;
   };
+  const auto zeros = [&](const Linear& form) {
+    return std::min(ZeroBits(form.terms), LowZeros(form.constant));
+  };
   ir::Walk(kernel.body, [&](const ir::Instruction& instruction) {
+    if (instruction.op == Op::kFor) {
+      zero_bits_[instruction.blocks[0].arguments[1]] =
+          std::min(zeros(forms_[instruction.operands[0]]), zeros(forms_[instruction.operands[2]]));
+    }
     if (instruction.results.size() != 1) return;
     const Op op = instruction.op;
     const ir::Value result = instruction.results[0];
@@ -78,9 +85,6 @@ LinearForms::LinearForms(const ir::Kernel& kernel, const Ranges* ranges)
     } else if (std::optional<Linear> form = FormOf(op, a, b)) {
       forms_[result] = *std::move(form);
     } else if (op == Op::kMul) {
-      const auto zeros = [&](const Linear& factor) {
-        return std::min(ZeroBits(factor.terms), LowZeros(factor.constant));
-      };
       zero_bits_[result] = static_cast<uint8_t>(std::min(zeros(a) + zeros(b), 64));
     }
   });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <limits>
 #include <optional>
 
 namespace kiln::analysis {
@@ -75,6 +76,9 @@ std::optional<Interval> Transfer(Op op, int bits, Interval a, Interval b, Interv
     case Op::kClz:
     case Op::kCtz:
       return Interval{0, bits};
+    case Op::kLaneId:
+    case Op::kSubgroupId:
+      return Interval{0, std::numeric_limits<uint16_t>::max()};
     case Op::kSelect:
       return Hull({b.low, b.high, c.low, c.high});
     case Op::kCast:

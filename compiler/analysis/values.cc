@@ -69,4 +69,18 @@ bool MayLeave(const Instruction& instruction) {
          });
 }
 
+int64_t SharedBytes(const ir::Kernel& kernel) {
+  const Values values(kernel);
+  int64_t total = 0;
+  ir::Walk(kernel.body, [&](const Instruction& instruction) {
+    if (instruction.op != Op::kShared) return;
+    const ir::DType dtype = values.type(instruction.results[0]).dtype;
+    int64_t bytes = dtype == ir::DType::kBool ? 4 : ir::Bytes(dtype);
+    for (const Value extent : instruction.operands) bytes *= *values.Constant(extent);
+    // Each array may be padded to the alignment of the next.
+    total += (bytes + 7) / 8 * 8;
+  });
+  return total;
+}
+
 }  // namespace kiln::analysis

@@ -44,6 +44,8 @@ std::span<const ir::Value> Subscripts(const ir::Instruction& access, const Value
 const ir::Instruction& Grid(const ir::Kernel& kernel);
 // Control may leave from inside the instruction for somewhere other than its end.
 bool MayLeave(const ir::Instruction& instruction);
+// The shared memory that the kernel declares. Devices keep a bool there in four bytes.
+int64_t SharedBytes(const ir::Kernel& kernel);
 
 // Whether `test` holds for an instruction of the block, at any depth.
 template <typename Test>

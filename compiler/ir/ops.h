@@ -104,6 +104,16 @@ enum class Op : uint8_t {
 };
 // clang-format on
 
+// The immediate of a kBuiltin.
+enum class Builtin : uint8_t {
+  kGroup,
+  // Within the group.
+  kThread,
+  kPhase,
+  // The groups of phase 0. MapToThreads replaces it.
+  kGroupCount,
+};
+
 // The types that an operation takes and gives. T is one type from the operation's set.
 enum class Form : uint8_t {
   kUnary,      // T -> T

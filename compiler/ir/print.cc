@@ -49,8 +49,8 @@ class Printer {
     PrintBlock(function_.body, 0);
     for (const std::vector<Scalar>& table : function_.tables) {
       absl::StrAppend(&text_, "\ntable ", absl::StrJoin(table, ", ", [](auto* out, Scalar element) {
-                        out->append(element.ToString());
-                      }));
+        out->append(element.ToString());
+      }));
     }
     return std::move(text_) + "\n";
   }

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "compiler/ir/ir.h"
+
+namespace kiln::analysis {
+
+struct Finding {
+  // Otherwise a warning.
+  bool error = false;
+  ir::Position position;
+  std::string message;
+};
+
+// Errors for a barrier, subgroup or tile operation that only some of its threads reach.
+std::vector<Finding> ReviewCooperation(const ir::Kernel& kernel);
+
+// Errors for races that are certain, and warnings for those that are likely.
+std::vector<Finding> ReviewRaces(const ir::Kernel& kernel);
+
+}  // namespace kiln::analysis

@@ -1,0 +1,92 @@
+#include "compiler/codegen.h"
+
+#include <array>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+#include "common/status.h"
+#include "compiler/analysis/values.h"
+#include "compiler/emit/arguments.h"
+#include "compiler/emit/glsl.h"
+#include "compiler/emit/spirv.h"
+#include "compiler/ir/print.h"
+#include "compiler/ir/validate.h"
+#include "compiler/passes/passes.h"
+
+namespace kiln::codegen {
+namespace {
+
+struct Pass {
+  std::string_view name;
+  ir::Kernel (*run)(const ir::Kernel&, const Context&);
+};
+
+constexpr auto kPipeline = std::to_array<Pass>({
+    // While the kernel still has its grid and its subscripts.
+    {"ApplyFacts", ApplyFacts},
+    {"ElideChecks", ElideChecks},
+    {"MapTileArithmetic", MapTileArithmetic},
+    {"ExpandMath", ExpandMath},
+    {"ReduceUpdates", ReduceUpdates},
+    {"LowerUpdates", LowerUpdates},
+    {"CollapseRanges", CollapseRanges},
+    // On offsets.
+    {"FlattenArrays", FlattenArrays},
+    {"LowerTileAccesses", LowerTileAccesses},
+    {"ZeroMemory", ZeroMemory},
+    {"Vectorize", Vectorize},
+    {"CoalesceAccesses", CoalesceAccesses},
+    {"NormalizeLoops", NormalizeLoops},
+    // On the code of one thread.
+    {"MapToThreads", MapToThreads},
+    {"PollForStop", PollForStop},
+    {"LowerFaults", LowerFaults},
+    {"LowerAtomics", LowerAtomics},
+    {"LowerTypes", LowerTypes},
+    {"NarrowIndices", NarrowIndices},
+    {"LowerArithmetic", LowerArithmetic},
+    {"FormMultiplyAdds", FormMultiplyAdds},
+    {"LocalizeExits", LocalizeExits},
+    {"RemoveDeadCode", RemoveDeadCode},
+});
+
+absl::StatusOr<ir::ValidKernel> Lower(ir::Kernel kernel, const Context& context, bool revalidate) {
+  KILN_RETURN_IF_ERROR(CheckSupport(kernel, context.target));
+  for (const Pass& pass : kPipeline) {
+    kernel = pass.run(kernel, context);
+    if (const absl::Status status = revalidate ? ir::Validate(kernel).status() : absl::OkStatus();
+        !status.ok()) {
+      return absl::InternalError(absl::StrCat("after ", pass.name, ": ", status.message()));
+    }
+  }
+  // Passes add atomics and shared memory of their own.
+  KILN_RETURN_IF_ERROR(CheckSupport(kernel, context.target));
+  return ir::Validate(std::move(kernel));
+}
+
+}  // namespace
+
+absl::StatusOr<Program> Compile(const ir::Kernel& kernel, const Specialization& specialization,
+                                const ir::Target& target, const Options& options) {
+  KILN_ASSIGN_OR_RETURN(const ir::ValidKernel lowered,
+                        Lower(kernel, {specialization, target}, options.revalidate));
+  const Arguments arguments = FindArguments(lowered);
+  std::string glsl = EmitGlsl(lowered, arguments, target);
+
+  Program program = {.threads = lowered->threads[0],
+                     .sites = lowered->sites,
+                     .prologue = ExtractPrologue(lowered, arguments)};
+  KILN_ASSIGN_OR_RETURN(program.spirv, CompileGlsl(glsl));
+  program.full_subgroups =
+      program.threads % target.subgroup_size == 0 &&
+      analysis::Contains(lowered->body, [](const ir::Instruction& instruction) {
+        return instruction.op >= ir::Op::kLaneId && instruction.op <= ir::Op::kTileMap;
+      });
+  if (options.keep_text) {
+    program.ir = ir::Print(*lowered);
+    program.glsl = std::move(glsl);
+  }
+  return program;
+}
+
+}  // namespace kiln::codegen

@@ -1,0 +1,75 @@
+#include <algorithm>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+#include "compiler/analysis/values.h"
+#include "compiler/passes/lowered.h"
+#include "compiler/passes/passes.h"
+
+namespace kiln::codegen {
+
+using ir::DType;
+using ir::Instruction;
+using ir::Op;
+using ir::Value;
+
+namespace {
+
+bool OffersTile(const ir::Target& target, ir::Type type) {
+  return std::ranges::any_of(target.tiles, [&](const ir::TileShape& shape) {
+    const ir::Tile tile = type.tile;
+    return tile.rows == (tile.use == ir::Tile::Use::kB ? shape.k : shape.m) &&
+           tile.columns == (tile.use == ir::Tile::Use::kA ? shape.k : shape.n) &&
+           type.dtype == (tile.use == ir::Tile::Use::kC ? shape.sum : shape.input);
+  });
+}
+
+// What the instruction needs that the target lacks, or nothing.
+std::string Lacking(const ir::Kernel& kernel, const Instruction& instruction,
+                    const ir::Target& target) {
+  for (const Value result : instruction.results) {
+    const ir::Type type = kernel.types[result];
+    if (type.dtype == DType::kF16 && !target.f16) return "f16";
+    if (type.dtype == DType::kF64 && !target.f64) return "f64";
+    if (type.kind == ir::Type::Kind::kTile && !OffersTile(target, type)) {
+      return absl::StrCat("a ", type.tile.rows, " x ", type.tile.columns, " tile of ",
+                          ir::Name(type.dtype));
+    }
+  }
+  if ((instruction.op == Op::kAtomic || instruction.op == Op::kCompareExchange) &&
+      ir::Bytes(kernel.types[instruction.results[0]].dtype) == 8 && !target.atomic_i64) {
+    return "an atomic operation on 64 bits";
+  }
+  return "";
+}
+
+}  // namespace
+
+absl::Status CheckSupport(const ir::Kernel& kernel, const ir::Target& target) {
+  absl::Status status;
+  ir::Walk(kernel.body, [&](const Instruction& instruction) {
+    const std::string lacking = Lacking(kernel, instruction, target);
+    if (lacking.empty()) return;
+    status.Update(absl::UnimplementedError(
+        absl::StrCat(kernel.name, ": line ", instruction.position.line, " uses ", lacking,
+                     ", which ", target.name, " does not support")));
+  });
+  const auto limit = [&](int64_t wanted, int64_t most, std::string_view what) {
+    if (wanted <= most) return;
+    status.Update(absl::ResourceExhaustedError(
+        absl::StrCat(kernel.name, ": line ", kernel.position.line, " needs ", wanted, " ", what,
+                     ", but ", target.name, " has ", most)));
+  };
+  const int threads = kernel.threads[0] * kernel.threads[1] * kernel.threads[2];
+  limit(threads, target.max_threads, "threads in a group");
+  const auto uses_tiles = [](const ir::Type& type) { return type.kind == ir::Type::Kind::kTile; };
+  if (std::ranges::any_of(kernel.types, uses_tiles) && threads % target.subgroup_size != 0) {
+    status.Update(absl::UnimplementedError(absl::StrCat(
+        kernel.name, ": line ", kernel.position.line, " uses tiles in groups of ", threads,
+        " threads, but ", target.name, " needs whole subgroups of ", target.subgroup_size)));
+  }
+  limit(analysis::SharedBytes(kernel), target.shared_bytes, "bytes of shared memory");
+  return status;
+}
+
+}  // namespace kiln::codegen

@@ -1,0 +1,117 @@
+#include <algorithm>
+#include <vector>
+
+#include "compiler/passes/lowered.h"
+#include "compiler/passes/passes.h"
+
+namespace kiln::codegen {
+
+using ir::DType;
+using ir::Instruction;
+using ir::Op;
+using ir::Value;
+
+namespace {
+
+using Kind = ir::Type::Kind;
+
+bool IsHalf(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
+
+// Devices round these correctly in f16.
+bool NativeInF16(Op op) {
+  return op == Op::kAdd || op == Op::kSub || op == Op::kMul || op == Op::kFma || op == Op::kNeg ||
+         op == Op::kAbs || ir::Info(op).form == ir::Form::kCompare;
+}
+
+// The type in which a device keeps such a value or array. A table holds bits, as not every float
+// can be written as a constant.
+ir::Type Kept(ir::Type type) {
+  if (type.dtype == DType::kBF16 || (type.kind == Kind::kGlobal && type.dtype == DType::kBool) ||
+      (type.kind == Kind::kTable && ir::IsFloat(type.dtype))) {
+    type.dtype = ir::UnsignedOfSize(ir::Bytes(type.dtype));
+  }
+  return type;
+}
+
+class TypeLowerer {
+ public:
+  explicit TypeLowerer(const ir::Kernel& kernel)
+      : kernel_(kernel), rewriter_(kernel), builder_(rewriter_.builder()) {}
+
+  ir::Kernel Run() {
+    return rewriter_.Run([&](const Instruction& instruction) {
+      if (!instruction.blocks.empty()) return false;
+      const Op op = instruction.op;
+      std::vector<Value> operands;
+      operands.reserve(instruction.operands.size());
+      for (const Value old : instruction.operands) operands.push_back(KeptValue(old));
+
+      if (op == Op::kStore && Old(instruction.operands.back()) == DType::kBool) {
+        operands.back() = builder_.Cast(builder_.dtype(operands[0]), operands.back());
+      }
+      if (instruction.results.size() != 1 ||
+          kernel_.types[instruction.results[0]].kind == Kind::kTile) {
+        rewriter_.Copy(instruction, std::move(operands));
+        return true;
+      }
+      const ir::Type result = kernel_.types[instruction.results[0]];
+      if (op == Op::kLoad && result.dtype == Old(instruction.operands[0]) &&
+          builder_.dtype(operands[0]) != Kept(result).dtype) {
+        const Expr bits(builder_, builder_.Emit(op, {builder_.dtype(operands[0])}, operands));
+        return rewriter_.Replace(instruction, FromBits(result.dtype, bits));
+      }
+      return rewriter_.Replace(
+          instruction, NeedsF32(instruction) ? ThroughF32(instruction, result.dtype)
+                                             : builder_.Emit(op, Kept(result), std::move(operands),
+                                                             instruction.immediate));
+    });
+  }
+
+ private:
+  DType Old(Value old) const { return kernel_.types[old].dtype; }
+
+  // What the host computes still has its own type.
+  Expr KeptValue(Value old) {
+    const Expr value(builder_, rewriter_[old]);
+    return value.dtype() == DType::kBF16 ? value.BitsAs(DType::kU16) : value;
+  }
+
+  bool NeedsF32(const Instruction& instruction) const {
+    const Op op = instruction.op;
+    if (op != Op::kCast && op != Op::kSubgroupReduce && op != Op::kSubgroupScan &&
+        !ir::IsArithmetic(op))
+      return false;
+    const DType from = Old(instruction.operands[0]);
+    if (op == Op::kCast) return IsHalf(from) || IsHalf(Old(instruction.results[0]));
+    return from == DType::kBF16 || (from == DType::kF16 && !NativeInF16(op));
+  }
+
+  Value ThroughF32(const Instruction& instruction, DType result) {
+    std::vector<Value> operands;
+    for (const Value old : instruction.operands) {
+      const Expr value = KeptValue(old);
+      operands.push_back(Old(old) == DType::kBF16
+                             ? (value.As(DType::kU32) << 16).BitsAs(DType::kF32)
+                             : value.As(DType::kF32));
+    }
+    const Expr wide(builder_, builder_.Emit(instruction.op, {IsHalf(result) ? DType::kF32 : result},
+                                            std::move(operands), instruction.immediate));
+    if (result != DType::kBF16) return wide.As(result);
+    // To nearest, ties to even. That could carry a NaN into infinity.
+    const Expr bits = wide.BitsAs(DType::kU32);
+    const Expr rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+    return wide.Apply(Op::kIsNan).Select(bits.Like(0x7fc0), rounded).As(DType::kU16);
+  }
+
+  const ir::Kernel& kernel_;
+  Rewriter rewriter_;
+  ir::Builder& builder_;
+};
+
+}  // namespace
+
+ir::Kernel LowerTypes(const ir::Kernel& kernel, const Context& /*context*/) {
+  return TypeLowerer(kernel).Run();
+}
+
+}  // namespace kiln::codegen

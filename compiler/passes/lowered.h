@@ -1,0 +1,71 @@
+// The operations that only passes make, and what else changes as a kernel is lowered.
+//
+//   array = slot byte_offset #array   One of Kernel::arrays from that offset on. Like every array
+//   array = scratch bytes             after FlattenArrays it has one axis. An access to either may
+//                                     have any type, and a load or store several adjacent values;
+//                                     its subscript still counts the array's own elements.
+//   assume condition #Assumption      The host tests it before the launch.
+//   phase groups #number              How many groups run in this phase.
+//   index = builtin limit #Builtin    At least 0 and below the limit.
+//   fault index, extent #site         Records the fault, unless one came before it.
+//   bool = stop_requested
+//
+// The operands of the first four are known at launch.
+//
+// FlattenArrays appends the strides between rows and between columns to a tile's load or store.
+// LowerTileAccesses leaves one stride, and #1 if it is the one between columns.
+#pragma once
+
+#include <cstdint>
+
+#include "compiler/passes/rewriter.h"
+
+namespace kiln::codegen {
+
+enum class Assumption : uint8_t {
+  // If it fails, the program that makes no assumptions is run instead.
+  kOptimistic,
+  // If it fails, the grid is negative or overflows.
+  kValidGrid,
+};
+
+using ir::Builtin;
+
+// The immediate of a kShared or kLocal that its user fills before reading.
+inline constexpr uint64_t kUninitialized = 1;
+// The immediate of a kBarrier for the threads of one subgroup.
+inline constexpr uint64_t kSubgroupOnly = 1;
+// The immediate of a kParallel whose threads should each take many iterations, because each group
+// has work of its own to do before and after them.
+inline constexpr uint64_t kFewGroups = 1;
+
+// The threads of a group, for a `parallel` loop.
+inline constexpr int kParallelThreads = 256;
+// How many groups there may be under kFewGroups.
+inline constexpr int64_t kMostFewGroups = 4096;
+// The bound that Specialization::small puts on sizes.
+inline constexpr int64_t kSmall = int64_t{1} << 30;
+// The bound that Specialization::Array::few_elements puts on an array.
+inline constexpr int64_t kFewElements = 2048;
+inline constexpr int kWideAccessBytes = 16;
+
+inline Expr ReadBuiltin(ir::Builder& builder, Builtin which, ir::Value limit) {
+  return {builder, builder.Emit(ir::Op::kBuiltin, {ir::DType::kIndex}, {limit},
+                                static_cast<uint64_t>(which))};
+}
+
+// Writes an instruction for the host, in the outermost block.
+inline void Declare(ir::Builder& builder, ir::Op op, ir::Value operand, uint64_t immediate) {
+  builder.Outermost([&] {
+    builder.Do(op, {operand}, immediate);
+    return operand;
+  });
+}
+
+inline void Assume(ir::Builder& builder, ir::Value condition,
+                   Assumption kind = Assumption::kOptimistic) {
+  if (builder.AsConstant(condition) == ir::Scalar::Bool(true)) return;
+  Declare(builder, ir::Op::kAssume, condition, static_cast<uint64_t>(kind));
+}
+
+}  // namespace kiln::codegen

@@ -1,0 +1,96 @@
+// The passes, in the order in which compiler/codegen.cc runs them. Each relies on those before it.
+#pragma once
+
+#include "absl/status/status.h"
+#include "compiler/ir/ir.h"
+#include "compiler/ir/target.h"
+#include "compiler/specialize.h"
+
+namespace kiln::codegen {
+
+struct Context {
+  const Specialization& specialization;
+  const ir::Target& target;
+};
+
+// Refuses, with its line, whatever the target lacks or has too little room for.
+absl::Status CheckSupport(const ir::Kernel& kernel, const ir::Target& target);
+
+// Writes the specialisation's facts into the kernel: bounds on its sizes, and which of its arrays
+// are one and the same.
+ir::Kernel ApplyFacts(const ir::Kernel& kernel, const Context& context);
+
+// Removes the checks that cannot fail, and turns those that every launch either passes or fails
+// into one test on the host.
+ir::Kernel ElideChecks(const ir::Kernel& kernel, const Context& context);
+
+// Writes arithmetic on tiles as arithmetic on their elements, so that later passes see only that.
+ir::Kernel MapTileArithmetic(const ir::Kernel& kernel, const Context& context);
+
+// Inlines std/math.kiln, since devices' own functions differ in accuracy and at the edges.
+ir::Kernel ExpandMath(const ir::Kernel& kernel, const Context& context);
+
+// Gives a group private partial results for elements that many iterations update: a tree
+// reduction where all share the element, and a copy in shared memory where the array is small.
+ir::Kernel ReduceUpdates(const ir::Kernel& kernel, const Context& context);
+
+// Makes each remaining update plain where the element is the iteration's own, else atomic.
+ir::Kernel LowerUpdates(const ir::Kernel& kernel, const Context& context);
+
+// Joins the inner ranges of a `parallel` loop that walks contiguous arrays in order, so that it
+// vectorises whatever the length of a row.
+ir::Kernel CollapseRanges(const ir::Kernel& kernel, const Context& context);
+
+// Replaces subscripts by one offset. The kernel gains parameters: for each array its offset,
+// extents and strides.
+ir::Kernel FlattenArrays(const ir::Kernel& kernel, const Context& context);
+
+// Vulkan moves a tile only if its rows or its columns are contiguous and aligned. Where that cannot
+// be shown, this sends the tile through shared memory.
+ir::Kernel LowerTileAccesses(const ir::Kernel& kernel, const Context& context);
+
+// Shared and local arrays start as zeros, which no device does by itself.
+ir::Kernel ZeroMemory(const ir::Kernel& kernel, const Context& context);
+
+// Has each thread run several adjacent iterations in step, so that their accesses can merge. One
+// element to a thread leaves a tenth to a quarter of a GPU's bandwidth unused.
+ir::Kernel Vectorize(const ir::Kernel& kernel, const Context& context);
+
+// Merges loads and stores of adjacent elements into aligned ones of up to 16 bytes.
+ir::Kernel CoalesceAccesses(const ir::Kernel& kernel, const Context& context);
+
+// Makes every kFor count upwards without wrapping, which is all that an emitter prints.
+ir::Kernel NormalizeLoops(const ir::Kernel& kernel, const Context& context);
+
+// Replaces the grid by the code of one thread in a row of groups, which a device can split freely.
+ir::Kernel MapToThreads(const ir::Kernel& kernel, const Context& context);
+
+// Has loops look now and then at whether the batch is being stopped.
+ir::Kernel PollForStop(const ir::Kernel& kernel, const Context& context);
+
+// Turns checks into branches that record a fault, and guards into branches around the access.
+ir::Kernel LowerFaults(const ir::Kernel& kernel, const Context& context);
+
+// Builds the atomic operations that the target lacks from compare-exchange on a whole word.
+ir::Kernel LowerAtomics(const ir::Kernel& kernel, const Context& context);
+
+// Computes in f32 what no device does in 16 bits, keeps bf16 as its bits, and keeps the bools of
+// global arrays as bytes.
+ir::Kernel LowerTypes(const ir::Kernel& kernel, const Context& context);
+
+// Computes `index` values in 32 bits wherever the result is the same.
+ir::Kernel NarrowIndices(const ir::Kernel& kernel, const Context& context);
+
+// Spells out the arithmetic that SPIR-V lacks or leaves undefined: division by zero, long shifts,
+// conversions out of range, NaN in min and max, and bit counts at other widths than 32.
+ir::Kernel LowerArithmetic(const ir::Kernel& kernel, const Context& context);
+
+// Fuses multiplications into additions. Drivers are forbidden to, or they would reassociate too.
+ir::Kernel FormMultiplyAdds(const ir::Kernel& kernel, const Context& context);
+
+// Makes every break and continue concern the innermost loop or scope, as shading languages need.
+ir::Kernel LocalizeExits(const ir::Kernel& kernel, const Context& context);
+
+ir::Kernel RemoveDeadCode(const ir::Kernel& kernel, const Context& context);
+
+}  // namespace kiln::codegen
