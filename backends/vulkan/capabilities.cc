@@ -16,6 +16,7 @@ namespace {
 struct Properties {
   VkPhysicalDeviceProperties2 v10{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
   VkPhysicalDeviceVulkan11Properties v11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES};
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): the driver fills it in.
   VkPhysicalDeviceVulkan12Properties v12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
   VkPhysicalDeviceVulkan13Properties v13{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES};
 };
@@ -128,10 +129,10 @@ std::vector<ir::TileShape> TileShapes(VkInstance instance, const Capabilities& d
   }
   const auto list = reinterpret_cast<PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR>(
       vkGetInstanceProcAddr(instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"));
+  const VkCooperativeMatrixPropertiesKHR blank{
+      .sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR, .scope = VK_SCOPE_SUBGROUP_KHR};
   std::vector<ir::TileShape> shapes;
-  for (const VkCooperativeMatrixPropertiesKHR& tile : Enumerate(
-           VkCooperativeMatrixPropertiesKHR{VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR},
-           list, device.physical)) {
+  for (const VkCooperativeMatrixPropertiesKHR& tile : Enumerate(blank, list, device.physical)) {
     const auto input = ToDType(tile.AType);
     const auto sum = ToDType(tile.CType);
     if (input && sum && tile.AType == tile.BType && tile.CType == tile.ResultType &&

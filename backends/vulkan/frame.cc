@@ -104,7 +104,7 @@ bool Frame::FitsPushConstants(const Dispatch& dispatch) const {
 }
 
 absl::Status Frame::ReserveArguments(std::span<const Command> batch) {
-  uint64_t bytes = 0;
+  int64_t bytes = 0;
   for (const Command& command : batch) {
     const auto* dispatch = std::get_if<Dispatch>(&command);
     if (dispatch && !FitsPushConstants(*dispatch)) {
@@ -112,8 +112,8 @@ absl::Status Frame::ReserveArguments(std::span<const Command> batch) {
     }
   }
   if (bytes > (arguments_ ? arguments_->bytes() : 0)) {
-    KILN_ASSIGN_OR_RETURN(
-        arguments_, Allocation::Create(context_, Allocation::Kind::kShared, std::bit_ceil(bytes)));
+    KILN_ASSIGN_OR_RETURN(arguments_, Allocation::Create(context_, Allocation::Kind::kShared,
+                                                         std::bit_ceil<uint64_t>(bytes)));
   }
   return absl::OkStatus();
 }

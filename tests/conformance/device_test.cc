@@ -170,9 +170,8 @@ TEST_P(DeviceTest, ServesManyThreads) {
 TEST_P(DeviceTest, TakesABatchFromACallback) {
   const BufferPtr buffer = Put({7});
   std::promise<Pending> next;
-  device().Submit({Affine(buffer, buffer, 2, 0)}, [&](const Outcome&) {
-    next.set_value(Start({Download{buffer, 0, 4}}));
-  });
+  device().Submit({Affine(buffer, buffer, 2, 0)},
+                  [&](const Outcome&) { next.set_value(Start({Download{buffer, 0, 4}})); });
   EXPECT_THAT(next.get_future().get().outcome.get().downloads, ElementsAre(BytesOf({14})));
 }
 
