@@ -2,6 +2,7 @@
 kiln_test(lang_test SOURCES lang/parser_test.cc lang/validate_test.cc LINK kiln_lang)
 
 # The checker
+kiln_test(check_test SOURCES check/golden_test.cc LINK kiln_check)
 
 # The core IR and the passes
 

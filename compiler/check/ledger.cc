@@ -1,0 +1,122 @@
+#include "compiler/check/ledger.h"
+
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
+#include "compiler/analysis/access.h"
+#include "compiler/ir/print.h"
+
+namespace kiln::check {
+
+const Origin& Origin::Root() const {
+  const Origin* root = this;
+  while (root->parent != nullptr) root = root->parent;
+  return *root;
+}
+
+size_t Ledger::Intern(ir::Kernel kernel) {
+  const auto [found, added] = known_.try_emplace(ir::Print(kernel), kernels_.size());
+  if (!added) return found->second;
+  Entry entry;
+  const int count = static_cast<int>(kernel.arrays.size());
+  // Arrays that each agree with one written array agree with one another.
+  std::optional<int> reference;
+  for (int i = 0; i < count && !reference; ++i) {
+    if (kernel.arrays[i].written && analysis::MayBeIdentical(kernel, i, i)) reference = i;
+  }
+  for (int i = 0; i < count; ++i) {
+    entry.own.push_back(analysis::MayBeIdentical(kernel, reference.value_or(i), i));
+    entry.assigned.push_back(kernel.arrays[i].written && analysis::AssignsEveryElement(kernel, i));
+  }
+  entry.kernel = std::move(kernel);
+  kernels_.push_back(std::move(entry));
+  return found->second;
+}
+
+void Ledger::ForbidIdentical(const Origin& origin) {
+  if (origin.call) plan_.calls[*origin.call].arrays[origin.argument].may_be_identical = false;
+}
+
+uint64_t Ledger::Launch(ir::Kernel kernel, std::span<const Use> uses, Point point) {
+  const size_t index = Intern(std::move(kernel));
+  const Entry& entry = kernels_[index];
+  // For each origin that the launch reaches: whether it does nothing but assign all of it.
+  absl::flat_hash_map<Origin*, bool> overwritten;
+  for (size_t i = 0; i < uses.size(); ++i) {
+    bool whole = uses[i].whole;
+    for (Origin* origin = uses[i].origin; origin != nullptr; origin = origin->parent) {
+      if (!whole || !entry.own[i]) ForbidIdentical(*origin);
+      const auto [found, added] = overwritten.try_emplace(origin, whole && entry.assigned[i]);
+      if (!added) found->second = false;
+      whole = whole && origin->whole;
+    }
+  }
+  for (const auto& [origin, all] : overwritten) {
+    if (const std::optional<size_t> zeroing = std::exchange(origin->zeroing, std::nullopt)) {
+      records_[*zeroing].dropped = all && records_[*zeroing].point == point;
+    }
+  }
+  records_.push_back({.kernel = index});
+  return records_.size() - 1;
+}
+
+// A zeroing is no use of the caller's array yet: it may be dropped itself.
+uint64_t Ledger::Zero(ir::Kernel kernel, Origin& origin, Point point) {
+  Record record = {.kernel = Intern(std::move(kernel)), .zeroed = &origin, .point = point};
+  for (const Origin* inner = &origin; inner->parent != nullptr && inner->whole;
+       inner = inner->parent) {
+    const std::optional<size_t> earlier = inner->parent->zeroing;
+    if (earlier && records_[*earlier].point == point) record.covers.push_back(*earlier);
+  }
+  origin.zeroing = records_.size();
+  records_.push_back(std::move(record));
+  return records_.size() - 1;
+}
+
+void Ledger::Observe(Origin* origin) {
+  for (; origin != nullptr; origin = origin->parent) origin->zeroing.reset();
+}
+
+void Ledger::Touch(Origin* origin) {
+  Observe(origin);
+  for (; origin != nullptr; origin = origin->parent) ForbidIdentical(*origin);
+}
+
+void Ledger::Sweep(ir::Block& block, std::vector<bool>& used) {
+  std::vector<ir::Instruction> kept;
+  for (ir::Instruction& instruction : std::views::reverse(block.instructions)) {
+    if (instruction.op == ir::Op::kLaunch && records_[instruction.immediate].dropped) continue;
+    if (ir::Info(instruction.op).form != ir::Form::kEffect && !used[instruction.results[0]]) {
+      continue;
+    }
+    for (ir::Block& inner : instruction.blocks) Sweep(inner, used);
+    for (const ir::Value operand : instruction.operands) used[operand] = true;
+    kept.push_back(std::move(instruction));
+  }
+  std::ranges::reverse(kept);
+  block.instructions = std::move(kept);
+}
+
+void Ledger::Finish() {
+  for (const Record& record : std::views::reverse(records_)) {
+    if (record.dropped) continue;
+    for (const size_t earlier : record.covers) records_[earlier].dropped = true;
+    for (const Origin* origin = record.zeroed; origin != nullptr; origin = origin->parent) {
+      ForbidIdentical(*origin);
+    }
+  }
+  std::vector<bool> used(plan_.types.size());
+  Sweep(plan_.body, used);
+  ir::Walk(plan_.body, [&](ir::Instruction& instruction) {
+    if (instruction.op != ir::Op::kLaunch) return;
+    Entry& entry = kernels_[records_[instruction.immediate].kernel];
+    if (!entry.position) {
+      entry.position = plan_.kernels.size();
+      plan_.kernels.push_back(std::move(entry.kernel));
+    }
+    instruction.immediate = *entry.position;
+  });
+}
+
+}  // namespace kiln::check

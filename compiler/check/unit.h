@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "kiln/v1/ir.pb.h"
+
+namespace kiln::check {
+
+// A module, with what one pass over its text can tell.
+class Unit {
+ public:
+  // What a module-level name stands for: exactly one of the pointers is set.
+  struct Item {
+    const v1::Position* position = nullptr;
+    const v1::Constant* constant = nullptr;
+    const v1::TypeAlias* alias = nullptr;
+    const v1::Struct* structure = nullptr;
+    const v1::Function* function = nullptr;
+  };
+  struct Entry {
+    std::string_view name;
+    Item item;
+  };
+
+  // `module` outlives the unit.
+  explicit Unit(const v1::Module& module);
+
+  const v1::Module& module() const { return module_; }
+  const v1::Expression& expression(uint32_t id) const { return module_.expressions(id - 1); }
+  const v1::Statement& statement(uint32_t id) const { return module_.statements(id - 1); }
+  // The name that the expression consists of, or an empty string.
+  std::string_view PlainName(uint32_t id) const;
+
+  // Every definition, in the order of the text. `Find` gives the first of a name.
+  const std::vector<Entry>& entries() const { return entries_; }
+  const Item* Find(std::string_view name) const;
+
+  // Evaluating it can neither fail nor change anything.
+  bool IsHarmless(uint32_t expression) const { return harmless_[expression]; }
+  // Some `return` in it is not its last statement.
+  bool ReturnsEarly(const v1::Block& body) const;
+  // It holds a `break` or `continue` for the loop around it.
+  bool Jumps(const v1::Block& body) const;
+  // Some `swap` in the module has an argument of this name.
+  bool IsSwapped(std::string_view name) const { return swapped_.contains(name); }
+
+ private:
+  bool FindHarmless(const v1::Expression& expression) const;
+  uint8_t FindExits(const v1::Statement& statement) const;
+  uint8_t Exits(const v1::Block& block) const;
+
+  const v1::Module& module_;
+  std::vector<Entry> entries_;
+  absl::flat_hash_map<std::string_view, size_t> names_;
+  absl::flat_hash_set<std::string_view> swapped_;
+  std::vector<bool> harmless_ = {true};
+  std::vector<uint8_t> exits_ = {0};
+};
+
+}  // namespace kiln::check

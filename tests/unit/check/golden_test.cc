@@ -1,0 +1,108 @@
+// Each tests/golden/{plans,errors}/NAME.kiln has its expected output in NAME.txt. To rewrite those,
+// run with KILN_UPDATE_GOLDEN=1.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+#include <sstream>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "compiler/ir/print.h"
+#include "compiler/lang/parser.h"
+#include "tests/unit/check/harness.h"
+
+namespace kiln::check {
+
+Checked::Checked(std::string text, std::string_view file)
+    : source(std::move(text)), module(lang::Parse(source, file, diagnostics)) {
+  if (!lang::HasErrors(diagnostics)) signatures = CheckModule(module, diagnostics);
+}
+
+std::string Checked::Rendered() const {
+  return absl::StrJoin(lang::Render(diagnostics, module.name(), source), "\n");
+}
+
+Instance Checked::Typical(std::string_view entry) const {
+  const absl::StatusOr<const v1::Signature*> signature = FindEntry(signatures, entry);
+  EXPECT_TRUE(signature.ok()) << signature.status() << Rendered();
+  return signature.ok() ? TypicalInstance(module, **signature) : Instance{};
+}
+
+absl::StatusOr<ir::Plan> Checked::Plan(const Instance& instance) {
+  if (lang::HasErrors(diagnostics)) return absl::InvalidArgumentError(Rendered());
+  return Instantiate(module, instance, {}, diagnostics);
+}
+
+std::string ReadText(const std::filesystem::path& path) {
+  return (std::ostringstream() << std::ifstream(path).rdbuf()).str();
+}
+
+namespace {
+
+std::vector<std::string> Programs(std::string_view folder) {
+  std::vector<std::string> paths;
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    if (entry.path().extension() == ".kiln") paths.push_back(entry.path());
+  }
+  std::ranges::sort(paths);
+  return paths;
+}
+
+std::string Stem(const testing::TestParamInfo<std::string>& info) {
+  return std::filesystem::path(info.param).stem();
+}
+
+void ExpectGolden(std::filesystem::path path, const std::string& actual) {
+  path.replace_extension(".txt");
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): the tests have one thread.
+  if (std::getenv("KILN_UPDATE_GOLDEN") != nullptr) std::ofstream(path) << actual;
+  EXPECT_EQ(actual, ReadText(path)) << path;
+}
+
+std::string PrintAll(const ir::Plan& plan) {
+  std::string text = ir::Print(plan);
+  for (const ir::Call& call : plan.calls) {
+    absl::StrAppend(&text, "call ", call.callee);
+    for (const ir::Call::Array& array : call.arrays) {
+      absl::StrAppend(&text, array.written ? " mut " : " ", array.name,
+                      array.may_be_identical ? "" : "!");
+    }
+    text += "\n";
+  }
+  for (const ir::Kernel& kernel : plan.kernels) text += ir::Print(kernel);
+  return text;
+}
+
+using GoldenPlans = testing::TestWithParam<std::string>;
+
+TEST_P(GoldenPlans, Match) {
+  Checked checked(ReadText(GetParam()), std::filesystem::path(GetParam()).filename().string());
+  ASSERT_EQ(checked.Rendered(), "");
+  std::vector<std::string> texts;
+  for (const v1::Signature& signature : checked.signatures) {
+    const absl::StatusOr<ir::Plan> plan = checked.Plan(signature.name());
+    ASSERT_TRUE(plan.ok()) << plan.status();
+    texts.push_back(PrintAll(*plan));
+  }
+  ExpectGolden(GetParam(), absl::StrJoin(texts, "\n"));
+}
+
+INSTANTIATE_TEST_SUITE_P(, GoldenPlans, testing::ValuesIn(Programs("tests/golden/plans")), Stem);
+
+using GoldenErrors = testing::TestWithParam<std::string>;
+
+TEST_P(GoldenErrors, Match) {
+  const Checked checked(ReadText(GetParam()),
+                        std::filesystem::path(GetParam()).filename().string());
+  EXPECT_TRUE(lang::HasErrors(checked.diagnostics));
+  ExpectGolden(GetParam(), checked.Rendered() + "\n");
+}
+
+INSTANTIATE_TEST_SUITE_P(, GoldenErrors, testing::ValuesIn(Programs("tests/golden/errors")), Stem);
+
+}  // namespace
+}  // namespace kiln::check
