@@ -19,3 +19,12 @@ target_link_options(kiln_client
 target_compile_features(kiln_client PUBLIC cxx_std_20)
 set_target_properties(kiln_client PROPERTIES OUTPUT_NAME kiln EXPORT_NAME client
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+# The command has the library's objects built in. The frontend needs the protos too, and protobuf
+# refuses a process that holds two copies of them.
+add_executable(kiln
+  cli/arguments.cc cli/commands.cc cli/console.cc cli/format.cc cli/local_daemon.cc cli/main.cc
+  cli/outputs.cc cli/session.cc cli/source.cc)
+target_link_libraries(kiln PRIVATE kiln_client_objects kiln_frontend absl::time)
+set_property(SOURCE cli/main.cc PROPERTY COMPILE_DEFINITIONS KILN_VERSION="${PROJECT_VERSION}")
+kiln_precompile(kiln proto)

@@ -36,7 +36,8 @@ class Value {
 
   // NOLINTBEGIN(google-explicit-constructor)
   template <typename T>
-  requires std::is_arithmetic_v<T> Value(T number) : variant_(Widen(number)) {}
+    requires std::is_arithmetic_v<T>
+  Value(T number) : variant_(Widen(number)) {}
   Value(Scalar scalar) : variant_(scalar) {}
   Value(Literal literal) : variant_(std::move(literal)) {}
   Value(HostArray array) : variant_(std::move(array)) {}

@@ -1,0 +1,134 @@
+#include "client/cli/commands.h"
+
+#include <unistd.h>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "client/cli/arguments.h"
+#include "client/cli/console.h"
+#include "client/cli/format.h"
+#include "client/cli/outputs.h"
+#include "client/cli/session.h"
+#include "client/cli/source.h"
+#include "kiln/kiln.h"
+
+namespace kiln::cli {
+namespace {
+
+const Signature& FindEntry(const Module& module, std::string_view entry) {
+  try {
+    return module.signature(entry);
+  } catch (const Error& error) {
+    throw UsageError(error.what());
+  }
+}
+
+CodeFormat ParseFormat(const std::string& name) {
+  if (name == "ir") return CodeFormat::kIr;
+  if (name == "glsl") return CodeFormat::kGlsl;
+  if (name == "spirv") return CodeFormat::kSpirv;
+  throw UsageError(
+      absl::StrCat("--emit ", name,
+                   name == "wgsl" ? " is not supported: Kiln has no WebGPU backend" : " is unknown",
+                   "; the choices are ir, glsl and spirv"));
+}
+
+std::string JoinArtifacts(const std::vector<Artifact>& artifacts, CodeFormat format) {
+  if (artifacts.size() == 1) return artifacts.front().content;
+  if (format == CodeFormat::kSpirv) {
+    throw UsageError(absl::StrCat("there are ", artifacts.size(),
+                                  " SPIR-V modules; give -o FILE, to write a file for each"));
+  }
+  std::string text;
+  for (const Artifact& artifact : artifacts) {
+    absl::StrAppend(&text, text.empty() ? "" : "\n", "// ", artifact.name, "\n",
+                    absl::StripTrailingAsciiWhitespace(artifact.content), "\n");
+  }
+  return text;
+}
+
+}  // namespace
+
+void Run(const Options& options) {
+  std::span<const std::string> words = options.words;
+  const bool has_entry = !words.empty() && !absl::StrContains(words.front(), '=');
+  const std::string entry = has_entry ? words.front() : "";
+  const auto given = ParseAssignments(words.subspan(has_entry ? 1 : 0), "NAME=VALUE");
+  const auto given_generics = ParseAssignments(options.generics, "--generic NAME=VALUE");
+  Outputs outputs(options.out, ParseAssignments(options.saves, "--save NAME=FILE"));
+  const Source source = ReadSource(options.file);
+
+  const Session session(options);
+  const Module module = session.Compile(source);
+  const Signature& signature = FindEntry(module, entry);
+  const Generics generics = ParseGenerics(given_generics, signature);
+  const Arguments arguments =
+      ParseArguments(given, signature, generics, !options.workspace.empty());
+  outputs.Prepare(signature, generics, arguments, ProductsOf(source, signature.name));
+
+  Stream stream = module.Stream(signature.name, arguments,
+                                {.generics = generics,
+                                 .timeout = session.limits().timeout,
+                                 .stop = options.stop,
+                                 .on_print = [](const std::string& line) { Print(line + "\n"); }});
+  for (const Snapshot& snapshot : stream) {
+    outputs.Deliver(snapshot.name, snapshot.sequence, snapshot.array);
+  }
+  const Result result = stream.Finish();
+  for (const auto& [name, array] : result.arrays) outputs.Deliver(name, std::nullopt, array);
+  if (options.timings) Say(absl::StripTrailingAsciiWhitespace(FormatTimings(result.done)));
+  outputs.Finish();
+}
+
+void Check(const Options& options) {
+  bool failed = false;
+  for (const std::string& file : options.files) {
+    try {
+      for (const std::string& signature : CheckSource(ReadSource(file))) Print(signature + "\n");
+    } catch (const Error& diagnostics) {
+      Say(diagnostics.what());
+      failed = true;
+    }
+  }
+  if (failed) throw QuietFailure();
+}
+
+void Compile(const Options& options) {
+  const CodeFormat format = ParseFormat(options.emit);
+  if (!options.output.empty()) {
+    RequireFilePlace("-o", options.output);
+  } else if (format == CodeFormat::kSpirv && isatty(STDOUT_FILENO) != 0) {
+    throw UsageError("SPIR-V is binary; give -o FILE, or pipe it to spirv-dis");
+  }
+  const auto given_generics = ParseAssignments(options.generics, "--generic NAME=VALUE");
+  const Source source = ReadSource(options.file);
+
+  const Session session(options);
+  const Module module = session.Compile(source);
+  const Signature& signature = FindEntry(module, options.entry);
+  const std::vector<Artifact> artifacts = module.Emit(
+      signature.name, format, ParseGenerics(given_generics, signature), session.limits());
+  if (artifacts.empty()) {
+    Note(signature.name + " launches no kernel, so it has no device code");
+  } else if (options.output.empty()) {
+    Print(JoinArtifacts(artifacts, format));
+  } else if (artifacts.size() == 1 || format == CodeFormat::kIr) {
+    ReplaceFile(options.output, {JoinArtifacts(artifacts, format)});
+  } else {
+    // Other tools take one shader a file. Kernels may share a name, so each has a number too.
+    for (size_t i = 0; i < artifacts.size(); ++i) {
+      const std::filesystem::path path =
+          WithSuffix(options.output, absl::StrCat("-", i, "-", FileNameOf(artifacts[i].name)));
+      ReplaceFile(path, {artifacts[i].content});
+      Print(path.string() + "\n");
+    }
+  }
+}
+
+void Devices(const Options& options) {
+  const Session session(options);
+  Print(FormatDevices(session.client().Devices(session.limits())));
+}
+
+}  // namespace kiln::cli

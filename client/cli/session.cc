@@ -1,0 +1,88 @@
+#include "client/cli/session.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "client/cli/console.h"
+#include "kiln/error.h"
+
+namespace kiln::cli {
+namespace {
+
+Timeout ParseTimeout(const std::string& text) {
+  if (text.empty()) return std::nullopt;
+  absl::Duration duration;
+  if ((!absl::ParseDuration(text, &duration) && !absl::ParseDuration(text + "s", &duration)) ||
+      duration <= absl::ZeroDuration()) {
+    throw UsageError(
+        absl::StrCat("--timeout takes a time such as 2s, 500ms or 1m30s, not '", text, "'"));
+  }
+  return std::chrono::duration<double>(absl::ToDoubleSeconds(duration));
+}
+
+std::string ServerAddress(const Options& options) {
+  if (!options.server.empty()) return options.server;
+  const char* const variable = std::getenv("KILN_SERVER");  // NOLINT(concurrency-mt-unsafe)
+  return std::string(variable != nullptr && *variable != '\0' ? variable : kDefaultAddress);
+}
+
+}  // namespace
+
+Session::Session(const Options& options)
+    : options_(options), timeout_(ParseTimeout(options.timeout)) {
+  if (options.local && !options.server.empty()) {
+    throw UsageError("--local and --server each choose the daemon; give one of them");
+  }
+  if (options.local && !options.workspace.empty()) {
+    throw UsageError("a --workspace would end with the daemon that --local starts; use --server");
+  }
+  ClientOptions settings{
+      .device = options.device, .workspace = options.workspace, .stop = options.stop};
+  // If this process is killed, what it had uploaded should not hold the device for long.
+  if (options.workspace.empty()) settings.lease = std::chrono::minutes(5);
+  if (options.local) {
+    local_.emplace(options.stop);
+  } else if (timeout_) {
+    settings.connect_timeout = std::min(settings.connect_timeout, *timeout_);
+  }
+  try {
+    client_.emplace(local_ ? local_->address() : ServerAddress(options), settings);
+  } catch (const Error& error) {
+    if (error.reason() == "BAD_ADDRESS" || error.reason() == "BAD_NAME") {
+      throw UsageError(error.what());
+    }
+    if (error.reason() != "NO_DAEMON" || local_) throw;
+    throw Error(error.code(), error.reason(),
+                absl::StrCat(error.what(), " (--server or KILN_SERVER), or add --local"));
+  }
+  if (local_) local_->RemoveSocket();
+  start_ = std::chrono::steady_clock::now();
+}
+
+CallOptions Session::limits() const {
+  CallOptions limits{.stop = options_.stop};
+  if (timeout_) limits.timeout = *timeout_ - (std::chrono::steady_clock::now() - start_);
+  return limits;
+}
+
+Module Session::Compile(const Source& source) const {
+  Module module = client_->Compile(
+      source.text, {.file_name = source.path, .timeout = limits().timeout, .stop = options_.stop});
+  for (const std::string& warning : module.warnings()) Say(warning);
+  if (local_) NoteIfNoGpu();
+  return module;
+}
+
+void Session::NoteIfNoGpu() const {
+  const DeviceList list = client_->Devices(limits());
+  const std::string& chosen = options_.device.empty() ? list.default_device : options_.device;
+  for (const Device& device : list.devices) {
+    if (device.gpu || (device.name != chosen && device.uuid != chosen)) continue;
+    Note(absl::StrCat(device.name, " (", device.model, ") is not a GPU",
+                      list.note.empty() ? "" : ": ", list.note));
+  }
+}
+
+}  // namespace kiln::cli

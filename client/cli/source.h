@@ -1,0 +1,35 @@
+// .kiln files, as far as the command reads them itself.
+#pragma once
+
+#include <memory>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace kiln::v1 {
+class Module;
+}  // namespace kiln::v1
+
+namespace kiln::cli {
+
+struct Source {
+  std::string path;
+  std::string text;
+  std::shared_ptr<const v1::Module> module;
+};
+
+// Reads and parses. Syntax errors are thrown as `Client::Compile` throws them.
+Source ReadSource(const std::string& path);
+
+// Checks it as the daemon would, shows the warnings, and gives the signatures.
+std::vector<std::string> CheckSource(const Source& source);
+
+// What an entry can send back beside its parameters.
+struct Products {
+  std::set<std::string> emitted;
+  std::set<std::string> returned;
+};
+Products ProductsOf(const Source& source, std::string_view entry);
+
+}  // namespace kiln::cli
