@@ -1,5 +1,6 @@
 # The language
 kiln_test(lang_test SOURCES lang/parser_test.cc lang/validate_test.cc LINK kiln_lang)
+kiln_test(math_test SOURCES std/math_test.cc LINK kiln_frontend)
 
 # The checker
 kiln_test(check_test SOURCES check/golden_test.cc LINK kiln_check)
