@@ -8,8 +8,8 @@ kiln_library(kiln_runtime PRECOMPILE proto
           runtime/launcher.cc runtime/programs.cc runtime/recorder.cc runtime/runner.cc
           runtime/runtime.cc runtime/scheduler.cc runtime/values.cc runtime/views.cc
           runtime/workspace.cc runtime/workspace_calls.cc
-  LINK kiln_backends kiln_proto absl::any_invocable absl::cord absl::log OpenSSL::Crypto
-       prometheus-cpp::pull utf8_range::utf8_validity)
+  LINK kiln_backends kiln_codegen kiln_frontend absl::any_invocable absl::cord absl::log
+       OpenSSL::Crypto prometheus-cpp::pull utf8_range::utf8_validity)
 kiln_unity(kiln_runtime)
 # In a unity build GCC takes each file for a header, and objects to lambdas in coroutine frames.
 target_compile_options(kiln_runtime PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
@@ -19,6 +19,9 @@ kiln_library(kiln_rpc PRECOMPILE rpc
   LINK kiln_grpc kiln_runtime gRPC::grpc++_reflection)
 kiln_unity(kiln_rpc)
 
+add_executable(kilnd config.cc main.cc)
+target_link_libraries(kilnd PRIVATE kiln_rpc absl::log_globals absl::log_initialize CLI11::CLI11)
+kiln_precompile(kilnd proto)
 
 file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/generated/kiln/version.h"
      CONTENT "#pragma once\n#define KILN_VERSION \"${PROJECT_VERSION}\"\n")
