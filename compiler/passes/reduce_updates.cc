@@ -151,11 +151,8 @@ class Reducer {
       operands.push_back(element);
     }
     operands.push_back(New(update.operands.back()).As(TypeOf(partial)));
-    if (partial.whole_array) {
-      builder_.Emit(Op::kAtomic, {TypeOf(partial)}, std::move(operands), update.immediate);
-    } else {
-      builder_.Do(Op::kUpdate, std::move(operands), update.immediate);
-    }
+    // On a thread's own sum too, so that Vectorize cannot put another lane between load and store.
+    builder_.Emit(Op::kAtomic, {TypeOf(partial)}, std::move(operands), update.immediate);
   }
 
   void ForEachElement(const Partial& partial, Expr thread, absl::FunctionRef<void(Expr)> write) {
