@@ -19,8 +19,15 @@ kiln_library(kiln_rpc PRECOMPILE rpc
   LINK kiln_grpc kiln_runtime gRPC::grpc++_reflection)
 kiln_unity(kiln_rpc)
 
+# An object library, because nothing refers to it: it only registers itself for reflection.
+add_library(kiln_health OBJECT rpc/health.proto)
+protobuf_generate(TARGET kiln_health APPEND_PATH PROTOC_OUT_DIR "${PROJECT_BINARY_DIR}/generated")
+target_compile_options(kiln_health PRIVATE -w)
+kiln_precompile(kiln_health proto)
+
 add_executable(kilnd config.cc main.cc)
-target_link_libraries(kilnd PRIVATE kiln_rpc absl::log_globals absl::log_initialize CLI11::CLI11)
+target_link_libraries(kilnd
+  PRIVATE kiln_health kiln_rpc absl::log_globals absl::log_initialize CLI11::CLI11)
 kiln_precompile(kilnd proto)
 
 file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/generated/kiln/version.h"

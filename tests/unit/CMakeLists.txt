@@ -8,5 +8,6 @@ kiln_test(check_test SOURCES check/golden_test.cc LINK kiln_check)
 # The core IR and the passes
 
 # The daemon
+kiln_test(daemon_test SOURCES daemon_test.cc LINK kiln_runtime)
 
 # The client
