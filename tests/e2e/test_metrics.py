@@ -1,0 +1,86 @@
+"""/metrics, read directly and by a real Prometheus."""
+
+import json
+import re
+import socket
+import subprocess
+import urllib.request
+
+import pytest
+from harness import ROOT, Daemon, fails, wait_until
+from sources import BUMP, GATHER, REPEAT
+
+
+def test_each_launch_is_counted_and_timed(daemon):
+    labels = {"device": "vulkan:0", "tenant": "default", "kernel": "bump"}
+    names = ["launches_total", "launch_duration_seconds_count", "launch_duration_seconds_sum"]
+
+    def read():
+        return [daemon.metric(f"kiln_{name}", **labels) for name in names]
+
+    before, busy = read(), daemon.metric("kiln_device_busy_seconds_total")
+    done = daemon.run(REPEAT, "repeat", x=[0], times=100).done
+    grown = [after - earlier for after, earlier in zip(read(), before, strict=True)]
+    assert grown == [100, 100, pytest.approx(done.kernels[0].device_seconds)]
+    assert daemon.metric("kiln_device_busy_seconds_total") - busy >= done.device_seconds
+
+
+def test_runs_faults_bytes_and_memory(daemon, workspace):
+    series = [
+        ("kiln_runs_total", {"status": "OK"}, 1),
+        ("kiln_runs_total", {"status": "OUT_OF_RANGE"}, 1),
+        ("kiln_faults_total", {"kind": "out_of_range"}, 1),
+        ("kiln_queue_wait_seconds_count", {}, 2),
+        ("kiln_transfer_bytes_total", {"direction": "upload"}, 32),
+    ]
+    before = [daemon.metric(name, **labels) for name, labels, _ in series]
+    workspace.run(GATHER, x=[1, 2, 3], at=[0], y="@y")
+    with fails("OUT_OF_RANGE"):
+        daemon.run(GATHER, x=[1, 2, 3], at=[3])
+    for (name, labels, growth), earlier in zip(series, before, strict=True):
+        assert daemon.metric(name, **labels) - earlier == growth, name
+    assert daemon.metric("kiln_device_memory_used_bytes") == daemon.memory_used() > 0
+    assert daemon.metric("kiln_device_healthy", device="vulkan:0") == 1
+    assert daemon.metric("kiln_workspaces") >= 1
+
+    served = set(re.findall(r"^# TYPE (kiln_\w+)", daemon.scrape(), re.MULTILINE))
+    documented = re.findall(
+        r"^\| `(kiln_\w+)`", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE
+    )
+    assert served == set(documented)
+
+
+@pytest.mark.parametrize("names", [230, pytest.param(10_000, marks=pytest.mark.slow)])
+def test_kernel_names_are_capped(tmp_path, names):
+    with Daemon(tmp_path) as daemon:
+        for i in range(names):
+            daemon.run(f"kernel k{i}(n: index) {{ parallel i in 0..n {{ assert(i < 1); }} }}", n=0)
+        assert daemon.scrape().count("\nkiln_launches_total{") == 201
+        assert daemon.metric("kiln_launches_total", kernel="other") == names - 200
+
+
+def test_prometheus_scrapes_it(daemon, tmp_path):
+    daemon.run(BUMP, x=[0])
+    job = {"job_name": "kiln", "static_configs": [{"targets": [daemon.metrics_address]}]}
+    config = tmp_path / "prometheus.yml"
+    config.write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}))
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    flags = [f"--config.file={config}", f"--storage.tsdb.path={tmp_path / 'data'}"]
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def launches():
+        try:
+            with opener.open(
+                f"http://{address}/api/v1/query?query=sum(kiln_launches_total)"
+            ) as page:
+                return [float(row["value"][1]) for row in json.load(page)["data"]["result"]]
+        except OSError:
+            return []
+
+    with subprocess.Popen(["prometheus", *flags, f"--web.listen-address={address}"]) as prometheus:
+        try:
+            wait_until(launches)
+            assert launches() == [daemon.metric("kiln_launches_total")]
+        finally:
+            prometheus.terminate()
