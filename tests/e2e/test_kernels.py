@@ -109,8 +109,9 @@ def test_sweep(daemon, shape):
 
 def test_a_new_size_compiles_nothing(daemon):
     daemon.run(TOUR, "saxpy", a=2.0, x=floats(8), y=floats(8))
-    again = daemon.run(TOUR, "saxpy", a=3.0, x=floats(5001), y=floats(5001))
-    assert again.done.compile_seconds == 0
+    misses = daemon.metric("kiln_cache_lookups_total", result="miss")
+    daemon.run(TOUR, "saxpy", a=3.0, x=floats(5001), y=floats(5001))
+    assert daemon.metric("kiln_cache_lookups_total", result="miss") == misses > 0
 
 
 @pytest.mark.parametrize("entry", ["saxpy", "activate", "total", "histogram", "transpose", "sweep"])
