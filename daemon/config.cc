@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 
 #include <CLI/CLI.hpp>
+#include <cmath>
 #include <cstdlib>
 #include <string_view>
 
@@ -41,12 +42,16 @@ Address ParseAddress(const char* flag, const std::string& text, bool insecure) {
   return address;
 }
 
-int64_t ParseSize(const char* flag, std::string text) {
+int64_t ParseSize(const char* flag, const std::string& text) {
+  std::string digits = text;
   int64_t bytes = 0;
-  const std::string given = text;
-  if (!CLI::AsSizeValue(/*kb_is_1000=*/true)(text).empty() || !absl::SimpleAtoi(text, &bytes) ||
-      bytes <= 0) {
-    throw CLI::ValidationError(flag, absl::StrCat("expected a size such as 512MiB, not ", given));
+  try {
+    CLI::AsSizeValue(/*kb_is_1000=*/true)(digits);
+  } catch (const CLI::ValidationError&) {
+    digits.clear();
+  }
+  if (!absl::SimpleAtoi(digits, &bytes) || bytes <= 0) {
+    throw CLI::ValidationError(flag, absl::StrCat("expected a size such as 512MiB, not ", text));
   }
   return bytes;
 }

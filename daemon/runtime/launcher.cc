@@ -127,6 +127,7 @@ Task<> Launcher::Launch(const ir::Instruction& instruction) {
     KILN_CO_ASSIGN_OR_RETURN(
         scratch, co_await recorder_.Allocate("the scratch memory of a launch", ir::DType::kU8,
                                              std::span(&launch->scratch_bytes, 1)));
+    recorder_.NoteRelease(launch->scratch_bytes);
   }
   const bool idle = std::ranges::all_of(launch->phases, [](int64_t groups) { return groups == 0; });
   backend::Dispatch dispatch = {.scalars = std::move(launch->scalars)};

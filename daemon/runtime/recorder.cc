@@ -14,10 +14,8 @@ constexpr double kBatchSeconds = 4e-3;
 // One runs while the next is ready.
 constexpr size_t kBatchesInFlight = 2;
 constexpr int64_t kBatchTransferBytes = int64_t{8} << 20;
-// A batch keeps alive what its commands use, so it ends once this much was allocated for it,
-// unless it is no longer than a run of one kernel.
-constexpr int64_t kBatchAllocatedBytes = int64_t{256} << 20;
-constexpr size_t kFewCommands = 8;
+// A batch keeps the temporaries of its commands alive, and ends once this much is otherwise dead.
+constexpr int64_t kBatchReleasedBytes = int64_t{256} << 20;
 // A program may be far slower with this run's arguments than it was with the last one's, so a run's
 // first batch is short, and the limit doubles with each.
 constexpr int64_t kFirstBatchCommands = 32;
@@ -45,10 +43,10 @@ Task<absl::StatusOr<Storage>> Recorder::Allocate(std::string_view name, ir::DTyp
   if (!elements.ok()) co_return InContext(name, elements.status());
   Storage storage = {.dtype = dtype, .elements = *elements};
   auto buffer = scheduler_.device().Allocate(storage.bytes());
-  const bool holding = !commands_.empty() || !submitted_.empty();
-  if (absl::IsResourceExhausted(buffer.status()) && holding &&
-      storage.bytes() <= scheduler_.info().max_buffer_bytes) {
-    // Only this job's own batches may be keeping its earlier temporaries alive.
+  const bool holding =
+      open_.released_bytes > 0 ||
+      std::ranges::any_of(submitted_, [](const Batch& batch) { return batch.released_bytes > 0; });
+  if (absl::IsResourceExhausted(buffer.status()) && holding) {
     KILN_CO_RETURN_IF_ERROR(co_await Drain());
     buffer = scheduler_.device().Allocate(storage.bytes());
   }
@@ -60,7 +58,6 @@ Task<absl::StatusOr<Storage>> Recorder::Allocate(std::string_view name, ir::DTyp
                                                 : status;
   }
   storage.buffer = *std::move(buffer);
-  open_.allocated_bytes += storage.bytes();
   co_return storage;
 }
 
@@ -171,8 +168,7 @@ bool Recorder::Add(backend::Command command, const Note& note) {
   return std::ssize(commands_) >= std::min<int64_t>(most, device.max_commands) ||
          open_.estimated_seconds >= kBatchSeconds ||
          open_.transfer_bytes + kMaxChunkBytes > transfer_limit_ ||
-         (commands_.size() > kFewCommands &&
-          open_.allocated_bytes > std::min(kBatchAllocatedBytes, device.memory_bytes / 8));
+         open_.released_bytes > std::min(kBatchReleasedBytes, device.memory_bytes / 8);
 }
 
 Task<> Recorder::Flush() {
@@ -194,10 +190,14 @@ Task<> Recorder::Poll() {
   co_return co_await Flush();
 }
 
-Task<> Recorder::Drain() {
-  KILN_CO_RETURN_IF_ERROR(co_await Flush());
+Task<> Recorder::Wait() {
   while (!submitted_.empty()) KILN_CO_RETURN_IF_ERROR(co_await RetireOldest());
   co_return absl::OkStatus();
+}
+
+Task<> Recorder::Drain() {
+  KILN_CO_RETURN_IF_ERROR(co_await Flush());
+  co_return co_await Wait();
 }
 
 Task<> Recorder::Abandon() {

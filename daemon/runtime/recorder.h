@@ -27,7 +27,7 @@ struct KernelTally {
 // Gathers one job's commands into batches of a few milliseconds, keeps two of them with the device
 // and hands on what they bring back, in order. A command joins the open batch at once, and that
 // batch is submitted when it is full. Any method may report the failure of an earlier batch; after
-// a failure, call only `Abandon`.
+// a failure, call only `Wait` and `Abandon`.
 class Recorder {
  public:
   // For what kernels have to say.
@@ -56,6 +56,8 @@ class Recorder {
   // The contents are undefined. `name` is for messages.
   Task<absl::StatusOr<Storage>> Allocate(std::string_view name, ir::DType dtype,
                                          std::span<const int64_t> shape);
+  // The job has let go of this much memory, which its batches may still be keeping alive.
+  void NoteRelease(int64_t bytes) { open_.released_bytes += bytes; }
   Task<> Zero(const Storage& storage);
   // Offsets are in bytes.
   Task<> Upload(const Storage& storage, int64_t offset, std::string data);
@@ -74,6 +76,8 @@ class Recorder {
   Task<> Flush();
   // For a job that is busy elsewhere: deals with finished batches, and gives an idle device work.
   Task<> Poll();
+  // Waits for the batches that have been submitted.
+  Task<> Wait();
   // Waits until everything recorded has happened.
   Task<> Drain();
   // Drops the open batch, stops the others and waits for them.
@@ -96,7 +100,7 @@ class Recorder {
     std::vector<Receiver> receivers;
     double estimated_seconds = 0;
     int64_t transfer_bytes = 0;
-    int64_t allocated_bytes = 0;
+    int64_t released_bytes = 0;
     Clock::time_point queued;
     std::shared_ptr<Submission> submission;
   };

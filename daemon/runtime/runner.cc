@@ -35,8 +35,8 @@ Runner::Runner(const Setting& setting, std::shared_ptr<const Plan> plan,
     : setting_(setting),
       plan_(std::move(plan)),
       arguments_(std::move(arguments)),
-      interpreter_(plan_->ir, plan_->flat),
       recorder_(setting.job, setting.scheduler, setting.runtime.metrics(), this),
+      interpreter_(plan_->ir, plan_->flat),
       launcher_(setting.runtime, setting.job, setting.scheduler, plan_, interpreter_, recorder_),
       arrays_(arguments_.size()) {}
 
@@ -44,7 +44,12 @@ Task<> Runner::Run(v1::Done& done) {
   absl::Status status = co_await PassArguments();
   if (status.ok()) status = co_await Interpret();
   if (status.ok()) status = co_await SendResults();
-  if (!status.ok()) status.Update(co_await recorder_.Abandon());
+  if (!status.ok()) {
+    // What was submitted before a refusal still has events to deliver, and may have failed first.
+    if (absl::Status earlier = co_await recorder_.Wait(); !earlier.ok())
+      status = std::move(earlier);
+    status.Update(co_await recorder_.Abandon());
+  }
   UpdateWorkspace(status);
 
   const Recorder::Totals& totals = recorder_.totals();
@@ -141,7 +146,10 @@ Task<> Runner::Perform(const ir::Instruction& instruction) {
       KILN_CO_ASSIGN_OR_RETURN(
           Storage storage,
           co_await recorder_.Allocate(site().name, plan_->ir.types[result].dtype, shape));
-      interpreter_.buffer(result) = std::make_shared<RunBuffer>(std::move(storage));
+      interpreter_.buffer(result).reset(new RunBuffer{std::move(storage)}, [this](RunBuffer* dead) {
+        recorder_.NoteRelease(dead->bytes());
+        delete dead;
+      });
       co_return absl::OkStatus();
     }
     case ir::Op::kRead:

@@ -63,8 +63,9 @@ class Runner : private Recorder::Listener {
   const Setting setting_;
   const std::shared_ptr<const Plan> plan_;
   std::vector<Argument> arguments_;
-  Interpreter interpreter_;
+  // Before whatever holds buffers, since they tell it when they go.
   Recorder recorder_;
+  Interpreter interpreter_;
   Launcher launcher_;
 
   // For each parameter that is an array.

@@ -2,9 +2,11 @@
 
 import os
 import queue
+import random
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
@@ -170,6 +172,39 @@ def test_deadlines_that_land_as_a_run_completes(daemon):
     assert daemon.memory_used() == before
 
 
+def test_a_crowd_that_cancels_and_closes_leaks_nothing(daemon):
+    before = daemon.memory_used()
+    x = np.zeros(300_000, np.int32)
+
+    def client(seed):
+        chance = random.Random(seed)
+        for _ in range(25):
+            timeout = chance.choice([0.002, 0.02, 0.2])
+            try:
+                workspace = daemon.workspace(f"crowd{chance.randrange(2)}")
+                match chance.randrange(5):
+                    case 0:
+                        workspace.upload("x", x)
+                    case 1:
+                        assert np.ptp(workspace.download("x")) == 0
+                    case 2:
+                        workspace.run(FLOOD, "flood", x="@x", times=3, timeout=timeout)
+                    case 3:
+                        workspace.run(SPIN, "spin", x=x, timeout=timeout)
+                    case 4:
+                        workspace.call("CloseWorkspace", pb.CloseWorkspaceRequest(), timeout)
+            except grpc.RpcError as error:
+                expected = {"ABORTED", "DEADLINE_EXCEEDED", "FAILED_PRECONDITION", "NOT_FOUND"}
+                assert error.code().name in expected, error.details()
+
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(client, range(16)))
+    for name in ["crowd0", "crowd1"]:
+        daemon.workspace(name).call("CloseWorkspace", pb.CloseWorkspaceRequest())
+    wait_until(lambda: daemon.metric("kiln_active_calls") == 0)
+    assert daemon.memory_used() == before
+
+
 def test_a_slow_reader_holds_back_its_run_and_loses_nothing(daemon, slow_link):
     before = daemon.metric("kiln_launches_total")
     call = slow_link(daemon).Run(
@@ -224,6 +259,18 @@ def test_temporaries_are_freed_as_a_loop_goes(tight):
         tight.run(source, n=9 << 20)
     assert tight.run(source, n=4)["sum"] == 80
     assert tight.memory_used() == 0
+
+
+def test_a_failed_allocation_leaves_an_output_untouched(tight):
+    source = """graph g(n: index, y: out [2]i32) {
+      var big: [n]i32;
+      y[0] = big[0];
+    }"""
+    with tight.workspace() as workspace:
+        workspace.upload("y", np.int32([7, 8]))
+        with fails("RESOURCE_EXHAUSTED", "big"):
+            workspace.run(source, n=8 << 20, y="@y")
+        assert workspace.download("y").tolist() == [7, 8]
 
 
 def resident_bytes(daemon):

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy as np
 import pytest
 from google.protobuf import json_format
@@ -202,7 +203,7 @@ def test_ten_thousand_launches_go_in_batches(daemon):
     result = daemon.run(REPEAT, "repeat", x=[0, 1], times=10_000)
     assert result["x"].tolist() == [10_000, 10_001]
     assert result.done.launches == 10_000
-    assert 1 < result.done.batches < 2_500
+    assert 1 < result.done.batches < 5_000
     assert daemon.memory_used() == before
 
 
@@ -218,7 +219,7 @@ def test_runs_at_once_compile_once(daemon):
 
 
 def test_a_fault_names_its_place(daemon):
-    with pytest.raises(Exception) as failure:
+    with pytest.raises(grpc.RpcError) as failure:
         daemon.run(GATHER, x=[1, 2, 3], at=[0, -7])
     assert failure.value.code().name == "OUT_OF_RANGE"
     assert failure.value.details().startswith("test.kiln:2:")
@@ -258,6 +259,23 @@ def test_nothing_follows_a_fault(daemon, after):
     with fails("OUT_OF_RANGE", "in gather"):
         events.extend(daemon.stub.Run(run_request(source, "g", x=[1], at=[1])))
     assert [event.snapshot.array.name for event in events] == ["x"]
+
+
+def test_a_snapshot_survives_a_later_refusal(daemon):
+    source = "graph g(x: [n]f32, k: index) { emit x; var bad: [k]f32; emit bad; }"
+    events = []
+    with fails("INVALID_ARGUMENT", "bad", "negative"):
+        events.extend(daemon.stub.Run(run_request(source, x=[1], k=-1)))
+    assert [event.snapshot.array.name for event in events] == ["x"]
+
+
+def test_a_long_launch_is_split_and_counted_once(daemon):
+    source = """kernel f(y: out [200000]i32) groups(200000) threads(256) {
+      if thread_id.x == 0 { y[group_id.x] += 1; }
+    }"""
+    result = daemon.run(source)
+    assert (result["y"] == 1).all()
+    assert result.done.launches == 1 and result.done.batches > 1
 
 
 def test_kernels_print(daemon):
