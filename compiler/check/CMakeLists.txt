@@ -1,6 +1,8 @@
 kiln_library(kiln_check PRECOMPILE proto
-  SOURCES array_builtins.cc builtins.cc generics.cc call.cc check.cc construct.cc context.cc control.cc convert.cc expression.cc
-          launch.cc ledger.cc names.cc operators.cc place.cc signature.cc statement.cc storage.cc
-          table.cc unit.cc value.cc view.cc
+  SOURCES array_builtins.cc builtins.cc call.cc check.cc construct.cc context.cc control.cc
+          convert.cc cooperative.cc expression.cc generics.cc launch.cc ledger.cc names.cc
+          operators.cc partition.cc place.cc signature.cc statement.cc storage.cc table.cc unit.cc
+          value.cc view.cc
   LINK kiln_analysis kiln_ir kiln_lang kiln_proto)
-set_target_properties(kiln_check PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 11)
+kiln_embed(kiln_check compiler/std/prelude.kiln)
+set_target_properties(kiln_check PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -8,16 +8,6 @@
 namespace kiln::check {
 namespace {
 
-std::optional<Array> ArrayArgument(Context& c, const Request& request, size_t argument) {
-  return ToArray(c, request.arguments[argument], request.What(argument));
-}
-
-std::optional<Array> WrittenArgument(Context& c, const Request& request, size_t argument) {
-  const std::optional<Array> array = ArrayArgument(c, request, argument);
-  return array && RequireWritable(c, *array, request.arguments[argument].position) ? array
-                                                                                   : std::nullopt;
-}
-
 Value CopyBuiltin(Context& c, const Request& request) {
   const std::optional<Array> to = WrittenArgument(c, request, 1);
   const auto* table = request.arguments[0].value.As<Table>();
@@ -308,11 +298,25 @@ constexpr auto kArrayBuiltins = std::to_array<Builtin>({
     {"buffer_len(x)", BufferLen},
     {"transpose(x, ...)", Transpose},
     {.usage = "reshape(x, ...)", .lower = ReshapeBuiltin, .takes = Builtin::Takes::kText},
-    {"load<4>(x, i, ...)", WideLoad},
-    {"store(x, i, vector, ...)", WideStore},
+    {"load<4>(x, ..., i)", WideLoad},
+    {"store(x, ..., i, vector)", WideStore},
+    {.usage = "partition(x, ...)",
+     .lower = Partition,
+     .where = Builtin::Where::kDevice,
+     .takes = Builtin::Takes::kText},
 });
 
 }  // namespace
+
+std::optional<Array> ArrayArgument(Context& c, const Request& request, size_t argument) {
+  return ToArray(c, request.arguments[argument], request.What(argument));
+}
+
+std::optional<Array> WrittenArgument(Context& c, const Request& request, size_t argument) {
+  const std::optional<Array> array = ArrayArgument(c, request, argument);
+  return array && RequireWritable(c, *array, request.arguments[argument].position) ? array
+                                                                                   : std::nullopt;
+}
 
 std::span<const Builtin> ArrayBuiltins() { return kArrayBuiltins; }
 

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <limits>
 #include <numbers>
 
 #include "absl/base/no_destructor.h"
+#include "absl/strings/match.h"
 
 namespace kiln::check {
 namespace {
@@ -14,6 +16,22 @@ Value Clamp(Context& c, const Request& request) {
   const std::vector<Operand>& in = request.arguments;
   const Value raised = Arithmetic(c, Op::kMax, {in[0], in[1]}, "clamp");
   return Arithmetic(c, Op::kMin, {in[0].With(raised), in[2]}, "clamp");
+}
+
+// Exact at both ends.
+Value Mix(Context& c, const Request& request) {
+  const std::vector<Operand>& in = request.arguments;
+  const auto apply = [&](Op op, const Operand& a, const Operand& b) {
+    return b.With(Arithmetic(c, op, {a, b}, "mix"));
+  };
+  // An untyped operand's code is written each time it is used, so it is given its type first.
+  Operand t = in[2];
+  if (t.value.As<Deferred>()) {
+    const auto* data = in[0].value.As<Data>() ? in[0].value.As<Data>() : in[1].value.As<Data>();
+    t.value = Convert(c, t, Type::Scalar(data ? data->type.dtype : DType::kF32), request.What(2));
+  }
+  const Operand first = apply(Op::kMul, in[0], apply(Op::kSub, t.With(Literal::Real(1)), t));
+  return apply(Op::kAdd, first, apply(Op::kMul, in[1], t)).value;
 }
 
 Value SelectBuiltin(Context& c, const Request& request) {
@@ -82,6 +100,7 @@ using Where = Builtin::Where;
 
 constexpr auto kScalarBuiltins = std::to_array<Builtin>({
     {"clamp(x, low, high)", Clamp},
+    {"mix(a, b, t)", Mix},
     {"select(condition, a, b)", SelectBuiltin},
     {"bitcast<u32>(x)", Bitcast},
     {"size_of<T>()", TypeQuery},
@@ -98,7 +117,8 @@ constexpr auto kScalarBuiltins = std::to_array<Builtin>({
 const absl::flat_hash_map<std::string_view, const Builtin*>& BuiltinsByName() {
   static const absl::NoDestructor kByName([] {
     absl::flat_hash_map<std::string_view, const Builtin*> rows;
-    for (const auto table : {std::span<const Builtin>(kScalarBuiltins), ArrayBuiltins()}) {
+    for (const auto table :
+         {std::span<const Builtin>(kScalarBuiltins), ArrayBuiltins(), CooperativeBuiltins()}) {
       for (const Builtin& row : table) rows[row.name()] = &row;
     }
     return rows;
@@ -114,7 +134,8 @@ int CountItems(std::string_view usage, char open, char close) {
   const size_t start = usage.find(open);
   if (start == std::string_view::npos || usage[start + 1] == close) return 0;
   const std::string_view items = usage.substr(start, usage.rfind(close) - start);
-  return 1 + static_cast<int>(std::ranges::count(items, ',')) - (items.ends_with("...") ? 1 : 0);
+  return 1 + static_cast<int>(std::ranges::count(items, ',')) -
+         (absl::StrContains(items, "...") ? 1 : 0);
 }
 
 bool RequirePlace(Context& c, std::string_view name, Where where) {
@@ -210,7 +231,7 @@ std::optional<Value> CallBuiltin(Context& c, const v1::Expression::Call& call) {
   const auto named = [](const v1::Argument& argument) { return !argument.name().empty(); };
   if (call.generics_size() != CountItems(usage, '<', '>') ||
       std::ranges::any_of(call.generics(), named) || call.arguments_size() < least ||
-      (call.arguments_size() > least && !usage.ends_with("...)")) ||
+      (call.arguments_size() > least && !absl::StrContains(usage, "...")) ||
       (builtin.takes != Builtin::Takes::kText && std::ranges::any_of(call.arguments(), named))) {
     return c.Error(c.position, "wrong arguments for ", builtin.name(), "; write it as in ", usage);
   }
@@ -248,6 +269,9 @@ std::vector<std::string_view> BuiltinNames() {
   std::vector<std::string_view> names(kGridNames.begin(), kGridNames.end());
   names.insert(names.end(), {"PI", "INFINITY", "NAN", "subgroup_size"});
   for (const auto& [name, row] : BuiltinsByName()) names.push_back(name);
+  for (const Unit::Entry& entry : Prelude().entries()) {
+    if (!entry.name.starts_with('_')) names.push_back(entry.name);
+  }
   for (const ir::DTypeInfo& info : ir::kDTypes) names.push_back(info.name);
   for (const ir::OpInfo& info : ir::kOps) {
     if (info.callable && !info.name.starts_with("native_")) names.push_back(info.name);

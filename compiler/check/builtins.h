@@ -29,7 +29,7 @@ struct Builtin {
   enum class Takes : uint8_t { kValues, kPlaceFirst, kText };
 
   // A call of it, which gives its name, its number of generics and of arguments, and serves as the
-  // example in messages. With `...` it takes any number of further arguments.
+  // example in messages. `...` stands for any number of arguments.
   std::string_view usage;
   Value (*lower)(Context&, const Request&);
   Where where = Where::kAnywhere;
@@ -42,6 +42,12 @@ struct Builtin {
 
 // array_builtins.cc
 std::span<const Builtin> ArrayBuiltins();
+std::optional<Array> ArrayArgument(Context& c, const Request& request, size_t argument);
+std::optional<Array> WrittenArgument(Context& c, const Request& request, size_t argument);
+// cooperative.cc
+std::span<const Builtin> CooperativeBuiltins();
+// partition.cc
+Value Partition(Context& c, const Request& request);
 
 // The generic as a scalar type.
 std::optional<DType> ScalarGeneric(Context& c, const Request& request, size_t generic);

@@ -211,6 +211,7 @@ Value Inline(Context& c, const Invocation& call) {
   const Override in_frame(c.frame, &frame);
   bool bound = BindGenerics(c, call);
   if (bound || call.entry) bound = BindParameters(c, call) && bound;
+  c.partial = c.partial || !bound;
   if (bound || call.entry) return LowerBody(c, function);
   // The body is checked by itself. It may be what assigns an `out` array.
   for (int i = 0; i < function.parameters_size(); ++i) {
@@ -242,6 +243,9 @@ Value Call(Context& c, const v1::Expression::Call& call) {
                                       : "rename it to call the function that it hides");
   }
   if (const std::optional<Value> value = CallBuiltin(c, call)) return *value;
+  if (const Unit::Item* provided = Prelude().Find(name); provided && !name.starts_with('_')) {
+    return CallFunction(c, Prelude(), *provided->function, call);
+  }
   return UnknownName(c, name, true);
 }
 

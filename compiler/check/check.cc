@@ -76,18 +76,13 @@ v1::Signature::Parameter DescribeParameter(Context& c, const v1::Function& funct
   if (std::ranges::any_of(function.generics(),
                           [&](auto& generic) { return generic.name() == name; })) {
     result.set_generic(name);
-  } else if (const Operand operand = Refer(c, element);
-             const auto* type = operand.value.As<Type>()) {
-    result.set_dtype(static_cast<v1::Dtype>(type->dtype));
-    rank += type->Trailing().size();
-    RequireUniform(c, *type, operand.position);
+  } else {
+    const Type type = ToType(c, Refer(c, element));
+    result.set_dtype(static_cast<v1::Dtype>(type.dtype));
+    rank += type.Trailing().size();
   }
   result.set_array(parameter.type().has_shape() || rank > 0);
   result.set_rank(rank);
-  if (result.array() && parameter.access() != v1::ACCESS_OUT && !parameter.type().has_shape() &&
-      unit.expression(parameter.type().element()).name().name().starts_with("tile_")) {
-    c.Error(c.Locate(parameter.position()), "a kernel or graph cannot take a tile; pass an array");
-  }
   return result;
 }
 

@@ -1,12 +1,13 @@
 #include "compiler/check/context.h"
 
 #include "compiler/check/limits.h"
+#include "compiler/lang/limits.h"
 #include "compiler/lang/printer.h"
 
 namespace kiln::check {
 
 std::string Operand::Text() const {
-  if (expression == 0 || position.length > 60) return "...";
+  if (expression == 0 || !unit->IsShort(expression)) return "...";
   const std::string text = lang::PrintExpression(unit->module(), expression);
   return text.size() > 40 ? "..." : text;
 }
@@ -25,7 +26,13 @@ void Context::Report(lang::Diagnostic::Severity severity, Position where, std::s
       where.line == 0 ? message
                       : absl::StrCat(where.line, ":", where.column, ":", where.length, ":", error);
   if (!session.reported.insert(key).second) return;
-  if (frame != nullptr && frame->unit == &session.unit && !frame->generics.empty()) {
+  if (session.diagnostics.size() >= lang::kMaxDiagnostics) {
+    // Only an error may end the lowering.
+    if (!error) return;
+    stopped = true;
+    message = absl::StrCat("there are more than ", lang::kMaxDiagnostics,
+                           " problems; the rest are left out");
+  } else if (frame != nullptr && frame->unit == &session.unit && !frame->generics.empty()) {
     absl::StrAppend(&message, " (with ", frame->generics, ")");
   }
   session.diagnostics.push_back(

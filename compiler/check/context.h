@@ -148,6 +148,8 @@ struct Session {
 
   lang::Diagnostics diagnostics;
   absl::flat_hash_set<std::string> reported;
+  // The kernels that have been reviewed, as text.
+  absl::flat_hash_set<std::string> reviewed;
   int64_t work = 0;
 
   // Module-level constants and types, by their definition; nothing while it is being evaluated.
@@ -210,6 +212,8 @@ struct Context {
   bool open_ranks = false;
   // The size of a group is not known.
   bool open_threads = false;
+  // Code was left out for poison.
+  bool partial = false;
   bool failed = false;
   bool stopped = false;
   int64_t work = 0;

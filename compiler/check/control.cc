@@ -6,6 +6,12 @@ namespace {
 // Longer chains are laid out one after another, so that their depth does not grow with them.
 constexpr int kMaxNestedBranches = 4;
 
+// Stands for a condition that is poison.
+Reg UnknownCondition(Context& c) {
+  c.frame->uncertain = true;
+  return c.b().Parameter({DType::kBool});
+}
+
 // A choice among blocks: the first whose condition holds runs, or else `otherwise`.
 class Chain {
  public:
@@ -16,19 +22,15 @@ class Chain {
       : c_(c), bodies_(std::move(bodies)), condition_(condition), otherwise_(otherwise) {}
 
   bool Lower() && {
-    if (bodies_.size() <= kMaxNestedBranches) {
-      Nested(0);
-    } else {
-      WithExit(c_, true, [&](Exit& exit) { Flat(exit); });
-    }
+    From(0);
     return reaches_end_;
   }
 
  private:
   Reg Test(int branch) {
     if (const std::optional<Reg> holds = condition_(branch)) return *holds;
-    c_.frame->uncertain = true;
-    return c_.b().NewValue({DType::kBool});
+
+    return UnknownCondition(c_);
   }
 
   bool Run(const v1::Block& block) {
@@ -37,18 +39,25 @@ class Chain {
     return reaches_end;
   }
 
-  void Nested(int branch) {
-    if (branch == bodies_.size()) {
+  void From(int branch) {
+    std::optional<Reg> holds;
+    for (; branch < bodies_.size() && c_.Spend(); ++branch) {
+      holds = Test(branch);
+      if (c_.Known(*holds) != 0) break;
+    }
+    if (branch == bodies_.size() || c_.stopped) {
       Run(otherwise_);
-    } else {
+    } else if (bodies_.size() - branch <= kMaxNestedBranches || c_.Known(*holds)) {
       c_.If(
-          Test(branch), [&] { Run(*bodies_[branch]); }, [&] { Nested(branch + 1); });
+          *holds, [&] { Run(*bodies_[branch]); }, [&] { From(branch + 1); });
+    } else {
+      WithExit(c_, true, [&](Exit& exit) { Flat(branch, *holds, exit); });
     }
   }
 
-  void Flat(Exit& exit) {
-    for (int branch = 0; branch < bodies_.size() && c_.Spend(); ++branch) {
-      const Reg holds = Test(branch);
+  void Flat(int first, Reg holds, Exit& exit) {
+    for (int branch = first; branch < bodies_.size() && c_.Spend(); ++branch) {
+      if (branch > first) holds = Test(branch);
       const auto then = [&] {
         if (Run(*bodies_[branch])) Leave(c_, exit);
       };
@@ -217,9 +226,9 @@ bool LowerWhile(Context& c, const v1::Statement::While& loop) {
       leave.label = label;
       Exit next = {label, Op::kContinue, c.block};
       const std::optional<Reg> holds = ToBool(c, Evaluate(c, loop.condition()), "a condition");
-      if (!holds) c.frame->uncertain = true;
+
       c.If(
-          holds.value_or(c.b().NewValue({DType::kBool})), [] {}, [&] { Leave(c, leave); });
+          holds ? *holds : UnknownCondition(c), [] {}, [&] { Leave(c, leave); });
       if (!c.b().ended()) LowerTrip(c, loop.body(), leave, next);
     });
   });

@@ -172,6 +172,7 @@ Operand Evaluate(Context& c, uint32_t id) {
   Operand operand = Refer(c, id);
   const Override at(c.position, operand.position);
   operand.value = Load(c, operand.value);
+  c.partial = c.partial || operand.value.poison();
   return operand;
 }
 

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_join.h"
 #include "compiler/check/lower.h"
+#include "compiler/lang/printer.h"
 
 namespace kiln::check {
 namespace {
@@ -12,7 +13,15 @@ class Inference {
   Inference(Context& c, const Invocation& call) : c_(c), call_(call), unit_(*call.unit) {
     const auto& parameters = call.function->parameters();
     for (int i = 0; i < parameters.size(); ++i) {
-      if (call.arguments[i]) Learn(parameters[i].type(), call.arguments[i]->value);
+      if (!call.arguments[i]) continue;
+      const Value& value = call.arguments[i]->value;
+      Learn(parameters[i].type(), value);
+      const auto* data = value.As<Data>();
+      const bool compound = unit_.PlainName(parameters[i].type().element()).empty();
+      const bool fits = parameters[i].type().has_shape() ? value.As<Array>() || value.As<Table>()
+                        : compound ? value.As<Place>() || (data && !data->type.scalar())
+                                   : value.As<Place>() || data || value.untyped();
+      if (!fits && !misfit_) misfit_ = i;
     }
   }
 
@@ -34,6 +43,8 @@ class Inference {
 
   // Some argument is poison, and might have told.
   bool blind() const { return blind_; }
+  // The first argument that is not even of its parameter's kind.
+  std::optional<int> misfit() const { return misfit_; }
 
  private:
   void Learn(const v1::Type& type, const Value& value) {
@@ -98,6 +109,7 @@ class Inference {
   absl::flat_hash_map<std::string_view, Value> firm_;
   absl::flat_hash_map<std::string_view, bool> real_;
   bool blind_ = false;
+  std::optional<int> misfit_;
 };
 
 Value CheckGeneric(Context& c, const v1::Generic& generic, const Operand& operand) {
@@ -150,6 +162,11 @@ bool BindGenerics(Context& c, const Invocation& call) {
       operand = Evaluate(c, generic.default_value());
     } else if (const std::optional<Value> loose = inference.Loose(generic)) {
       operand.value = *loose;
+    } else if (const std::optional<int> at = inference.misfit(); at && !inference.blind()) {
+      const v1::Parameter& parameter = function.parameters(*at);
+      c.Error(call.arguments[*at]->position, "the argument ", parameter.name(), " of ",
+              function.name(), " must be ", lang::PrintType(call.unit->module(), parameter.type()),
+              ", but this is ", Describe(call.arguments[*at]->value));
     } else if (!inference.blind() && !(call.entry && c.session.checking)) {
       c.Error(c.position, "nothing tells what ", generic.name(), " of ", function.name(), " is; ",
               call.entry ? "give it among the generics"

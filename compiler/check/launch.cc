@@ -1,8 +1,11 @@
 #include <algorithm>
 #include <iterator>
 
+#include "compiler/analysis/review.h"
 #include "compiler/check/limits.h"
 #include "compiler/check/lower.h"
+#include "compiler/ir/print.h"
+#include "compiler/ir/validate.h"
 
 namespace kiln::check {
 namespace {
@@ -76,10 +79,26 @@ void WriteKernel(Context& c, Launch& launch, Op grid, absl::FunctionRef<Regs()> 
   c.b().Finish();
 }
 
+void Review(Context& c, const ir::Kernel& kernel) {
+  if (!c.session.reviewed.insert(ir::Print(kernel)).second) return;
+  const absl::StatusOr<ir::ValidKernel> valid = ir::Validate(kernel);
+  if (!valid.ok()) return;
+  std::vector<analysis::Finding> findings = analysis::ReviewCooperation(**valid);
+  // What was left out may be what keeps the threads apart.
+  if (!c.partial) std::ranges::move(analysis::ReviewRaces(**valid), std::back_inserter(findings));
+  using Severity = lang::Diagnostic::Severity;
+  for (analysis::Finding& finding : findings) {
+    c.Report(finding.error ? Severity::kError : Severity::kWarning, finding.position,
+             std::move(finding.message));
+  }
+}
+
 // Every finished kernel passes through here on its way into the plan.
 void HandOver(Context& c, Launch& launch, Origin* zeroed = nullptr) {
-  // After an error, or where poison stood, the code need not be well formed.
-  if (c.failed || c.session.checking) return;
+  // After an error the code need not be well formed.
+  if (c.failed) return;
+  Review(c, launch.kernel);
+  if (c.session.checking) return;
   Regs operands = launch.arguments;
   std::vector<Ledger::Use> uses;
   for (const auto& [array, global] : launch.arrays) {

@@ -20,13 +20,23 @@ size_t Ledger::Intern(ir::Kernel kernel) {
   if (!added) return found->second;
   Entry entry;
   const int count = static_cast<int>(kernel.arrays.size());
-  // Arrays that each agree with one written array agree with one another.
-  std::optional<int> reference;
-  for (int i = 0; i < count && !reference; ++i) {
-    if (kernel.arrays[i].written && analysis::MayBeIdentical(kernel, i, i)) reference = i;
+  analysis::MarkScattered(kernel);
+  // Only arrays of one type and rank can be identical. Those that each agree with one written
+  // array of their kind agree with one another.
+  absl::flat_hash_map<std::pair<ir::DType, int>, int> references;
+  const auto kind = [&](int i) {
+    return std::pair(kernel.arrays[i].dtype, kernel.arrays[i].rank());
+  };
+  for (int i = 0; i < count; ++i) {
+    if (kernel.arrays[i].written && !references.contains(kind(i)) &&
+        analysis::MayBeIdentical(kernel, i, i)) {
+      references[kind(i)] = i;
+    }
   }
   for (int i = 0; i < count; ++i) {
-    entry.own.push_back(analysis::MayBeIdentical(kernel, reference.value_or(i), i));
+    const auto reference = references.find(kind(i));
+    entry.own.push_back(
+        analysis::MayBeIdentical(kernel, reference == references.end() ? i : reference->second, i));
     entry.assigned.push_back(kernel.arrays[i].written && analysis::AssignsEveryElement(kernel, i));
   }
   entry.kernel = std::move(kernel);

@@ -20,6 +20,7 @@ Value Lookup(Context& c, std::string_view name, const Arguments& generics);
 Value EvaluateItem(Context& c, const Unit& unit, const Unit::Item& item);
 bool IsBuiltinType(std::string_view name);
 Value UnknownName(Context& c, std::string_view name, bool called);
+Type ToType(Context& c, const Operand& operand);
 // An array can hold values of the type.
 bool RequireUniform(Context& c, const Type& element, Position position);
 // The type, or for an array that of its elements.
@@ -50,6 +51,10 @@ Value Arithmetic(Context& c, Op op, std::vector<Operand> operands, std::string_v
 Value Binary(Context& c, v1::Operator op, const Operand& left, const Operand& right);
 Value Unary(Context& c, v1::Operator op, const Operand& operand);
 Value Select(Context& c, const Operand& condition, const Operand& a, const Operand& b);
+
+// A tile whose every element `compute` gives from `elements`, which stand for those of `tiles`.
+Value MapTiles(Context& c, const Type& type, const Regs& tiles, const Regs& elements,
+               absl::FunctionRef<std::optional<Reg>()> compute);
 
 // expression.cc. `Refer` leaves a variable or element as a Place, where `Evaluate` reads it.
 Operand Refer(Context& c, uint32_t id);
@@ -93,6 +98,8 @@ Array Reshape(Context& c, Array array, Regs extents);
 Regs Axes(const Array& array);
 // Makes each subscript stand for so many of `Axes`.
 Array Regroup(Context& c, Array array, const std::vector<int>& groups);
+// All the subscripts as one.
+Array Flatten(Context& c, const Array& array);
 // A view with these subscripts, which `apply` turns into those of `array`.
 Array Remap(Context& c, Array array, Regs extents, std::vector<int> along,
             std::function<void(Access&)> apply);

@@ -77,15 +77,6 @@ std::string_view Nearest(Context& c, std::string_view name) {
   return nearest;
 }
 
-Type ToType(Context& c, const Operand& operand) {
-  if (const auto* type = operand.value.As<Type>()) return *type;
-  if (!operand.value.poison()) {
-    c.Error(operand.position, operand.Text(), " is not a type but ", Describe(operand.value),
-            "; write a type such as f32");
-  }
-  return {};
-}
-
 // `vec<T, N>`, `mat<T, R, C>` and the tiles.
 Value CompoundType(Context& c, std::string_view name, const Arguments& generics) {
   const bool vector = name == "vec";
@@ -262,6 +253,15 @@ Value Lookup(Context& c, std::string_view name, const Arguments& generics) {
   return value;
 }
 
+Type ToType(Context& c, const Operand& operand) {
+  if (const auto* type = operand.value.As<Type>()) return *type;
+  if (!operand.value.poison()) {
+    c.Error(operand.position, operand.Text(), " is not a type but ", Describe(operand.value),
+            "; write a type such as f32");
+  }
+  return {};
+}
+
 bool RequireUniform(Context& c, const Type& element, Position position) {
   if (element.kind == Type::Kind::kTile) {
     c.Error(position, "an array cannot hold tiles; use one variable for each");
@@ -280,6 +280,7 @@ bool RequireUniform(Context& c, const Type& element, Position position) {
 Type ElementType(Context& c, const v1::Type& type) {
   const Operand operand = Refer(c, type.element());
   const Type element = ToType(c, operand);
+  c.partial = c.partial || !element.known();
   return !type.has_shape() || RequireUniform(c, element, operand.position) ? element : Type{};
 }
 

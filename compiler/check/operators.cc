@@ -97,23 +97,30 @@ std::optional<Value> FoldLiterals(Context& c, Op op, const std::vector<Operand>&
   const std::optional<Wide> result = FoldIntegers(op, a.integer, b.integer);
   if (!result) return std::nullopt;
   if (GivesBool(op)) return ScalarData(c, c.b().Bool(*result != 0));
-  if (*result >= Wide{1} << 64 || *result <= -(Wide{1} << 64)) {
+  const bool pattern =
+      op == Op::kNot || (op >= Op::kAnd && op <= Op::kShl && (a.pattern || b.pattern));
+  if (*result >= Wide{1} << 64 || *result < -(Wide{1} << (pattern ? 64 : 63))) {
     return c.Error(c.position,
                    "this constant does not fit 64 bits; write one side as a float, or "
                    "give it a type to wrap in, as in u64(...)");
   }
-  const bool bitwise = op >= Op::kAnd && op <= Op::kShl;
+
   return Literal{.integer = *result,
-                 .pattern = op == Op::kNot || (bitwise && (a.pattern || b.pattern)),
+                 .pattern = pattern,
                  .truncated = op == Op::kDiv && *result * b.integer != a.integer};
 }
 
-// `compute` once the operands have a type.
-Deferred Defer(Context& c, bool real, std::vector<Operand> operands,
+// `compute` once the operands have a type, which must be one of `types`.
+Deferred Defer(Context& c, bool real, ir::TypeSet types, std::vector<Operand> operands,
                std::function<Value(std::vector<Operand>)> compute) {
   return {real,
-          [&c, operands = std::move(operands),
+          [&c, types, operands = std::move(operands),
            compute = std::move(compute)](DType dtype) -> std::optional<Reg> {
+            if (!ir::IsIn(dtype, types)) {
+              c.Error(c.position, "this is an integer, but ", ir::Name(dtype),
+                      " is needed; convert it with ", ir::Name(dtype), "(...)");
+              return std::nullopt;
+            }
             std::vector<Operand> typed;
             for (const Operand& operand : operands) {
               typed.push_back(operand.With(Convert(c, operand, Type::Scalar(dtype), "this")));
@@ -217,11 +224,7 @@ Value OnTiles(Context& c, Op op, const Type& type, const std::vector<Operand>& o
     inputs.push_back(input);
   }
   if (native) return Data{type, {c.Apply(op, inputs)}};
-  const Reg result = c.b().NewValue(type.Part(0));
-  std::vector<ir::Block> blocks;
-  blocks.push_back(c.b().Nest(elements, [&] { c.b().Do(Op::kYield, {c.Apply(op, inputs)}); }));
-  c.b().Append({Op::kTileMap, {result}, tiles, 0, std::move(blocks), c.position});
-  return Data{type, {result}};
+  return MapTiles(c, type, tiles, elements, [&] { return c.Apply(op, inputs); });
 }
 
 Value WrongFamily(Context& c, Op op, std::string_view spelling, const Operand& operand) {
@@ -274,7 +277,7 @@ Value Shift(Context& c, Op op, std::string_view spelling, const Operand& left,
     return Arithmetic(c, op, {left, right}, spelling);
   }
   if (left.value.untyped() && !left.value.real() && count->type.scalar()) {
-    return Defer(c, false, {left}, [=, &c](std::vector<Operand> typed) {
+    return Defer(c, false, ir::kIntegers, {left}, [=, &c](std::vector<Operand> typed) {
       return Shift(c, op, spelling, typed[0], right);
     });
   }
@@ -287,6 +290,30 @@ Value Shift(Context& c, Op op, std::string_view spelling, const Operand& left,
 }
 
 }  // namespace
+
+Value MapTiles(Context& c, const Type& type, const Regs& tiles, const Regs& elements,
+               absl::FunctionRef<std::optional<Reg>()> compute) {
+  std::optional<Reg> element;
+  std::vector<ir::Block> blocks;
+  blocks.push_back(c.b().Nest(elements, [&] {
+    c.Inside([&] { element = compute(); });
+    if (element) c.b().Do(Op::kYield, {*element});
+  }));
+  if (!element) return {};
+  // The device decides which thread computes which element, and how many.
+  bool effects = false;
+  ir::Walk(blocks[0], [&](const ir::Instruction& instruction) {
+    effects = effects || (instruction.op >= Op::kBarrier && instruction.op <= Op::kTileMap);
+  });
+  if (effects) {
+    return c.Error(c.position,
+                   "the fn of tile_map sees one element, so it cannot use barriers, subgroups or "
+                   "tiles; do that outside it");
+  }
+  const Reg result = c.b().NewValue(type.Part(0));
+  c.b().Append({Op::kTileMap, {result}, tiles, 0, std::move(blocks), c.position});
+  return Data{type, {result}};
+}
 
 Value Arithmetic(Context& c, Op op, std::vector<Operand> operands, std::string_view spelling) {
   bool literals = true;
@@ -310,9 +337,10 @@ Value Arithmetic(Context& c, Op op, std::vector<Operand> operands, std::string_v
     if (const std::optional<Value> folded = FoldLiterals(c, op, operands, real)) return *folded;
   }
   if (untyped && !GivesBool(op)) {
-    return Defer(c, real, std::move(operands), [=, &c](std::vector<Operand> typed) {
-      return Arithmetic(c, op, std::move(typed), spelling);
-    });
+    return Defer(c, real, ir::Info(op).types, std::move(operands),
+                 [=, &c](std::vector<Operand> typed) {
+                   return Arithmetic(c, op, std::move(typed), spelling);
+                 });
   }
   if (untyped) {
     const Type type = Type::Scalar(real ? DType::kF32 : DType::kI32);
@@ -386,7 +414,7 @@ Value Select(Context& c, const Operand& condition, const Operand& a, const Opera
     const std::optional<int64_t> known = c.Known(mask->parts[0]);
     if (!each && known && a.value.real() == b.value.real()) return (*known != 0 ? a : b).value;
     if (!each) {
-      return Defer(c, real, operands, [=, &c](std::vector<Operand> typed) {
+      return Defer(c, real, ir::kNumbers, operands, [=, &c](std::vector<Operand> typed) {
         return Select(c, condition, typed[0], typed[1]);
       });
     }

@@ -20,6 +20,11 @@ class Binder {
           slots_.emplace_back(&parameter, ElementType(c_, parameter.type()), call_.arguments[i]);
       if (call_.entry && c_.session.checking) slot.argument = Placeholder(slot);
       parameters_.insert(parameter.name());
+      if (slot.element.kind == Type::Kind::kTile && function_.kind() != v1::Function::KIND_FN) {
+        c_.Error(c_.Locate(parameter.position()),
+                 "a kernel or graph cannot take a tile; pass an array");
+        slot.element = {};
+      }
     }
     for (const Slot& slot : slots_) {
       if (!slot.is_array() && slot.argument) BindScalar(slot, *slot.argument);
@@ -109,6 +114,7 @@ class Binder {
 
   // From outside, a vector, matrix or struct arrives as a small array.
   Value ReadCompound(const Slot& slot, Array array) {
+    if (!RequireUniform(c_, slot.element, slot.argument->position)) return {};
     Regs expected;
     for (const int extent : slot.element.Trailing()) expected.push_back(c_.Index(extent));
     Require(c_, AllEqual(c_, array.extents, expected),

@@ -6,14 +6,6 @@
 namespace kiln::check {
 namespace {
 
-// All the subscripts as one pack.
-Array Flat(Context& c, const Array& array) {
-  const size_t trailing = array.element.Trailing().size();
-  std::vector<int> groups(1 + trailing, 1);
-  groups[0] = static_cast<int>(Axes(array).size() - trailing);
-  return Regroup(c, array, groups);
-}
-
 Place FlatElement(Context& c, const Array& flat, Reg position) {
   return ElementAt(c, flat, {{position}, c.b().Bool(true)});
 }
@@ -40,7 +32,7 @@ void ForEachPosition(Context& c, std::string_view name, bool implicit, std::vect
 
 void FillAs(Context& c, const Array& array, const Data& value, Origin* zeroed) {
   const Writer& home = *c.writer;
-  ForEachPosition(c, zeroed ? "zero" : "fill", zeroed != nullptr, {Flat(c, array)}, zeroed,
+  ForEachPosition(c, zeroed ? "zero" : "fill", zeroed != nullptr, {Flatten(c, array)}, zeroed,
                   [&](std::vector<Array>& arrays, Reg position) {
                     Store(c, FlatElement(c, arrays[0], position),
                           *Import(c, value, home).As<Data>());
@@ -241,7 +233,7 @@ void Copy(Context& c, const Operand& source, const Array& to, bool implicit) {
   if (Axes(from).size() != Axes(to).size()) return;
   // There a failed test does not end the run at once.
   const bool on_device = c.writer != &c.host;
-  std::vector<Array> arrays = {Flat(c, AsScalars(from)), Flat(c, AsScalars(to))};
+  std::vector<Array> arrays = {Flatten(c, AsScalars(from)), Flatten(c, AsScalars(to))};
   arrays[1].extents = arrays[0].extents;
   if (from.strided() && to.strided()) {
     arrays = {Receive(c, arrays[0], from.name, false), Receive(c, arrays[1], to.name, true)};

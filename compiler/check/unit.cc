@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/base/no_destructor.h"
 #include "compiler/ir/ops.h"
+#include "compiler/lang/parser.h"
+#include "compiler/lang/syntax.h"
 
 namespace kiln::check {
 namespace {
@@ -33,6 +36,9 @@ Unit::Unit(const v1::Module& module) : module_(module) {
 
   for (const v1::Expression& expression : module.expressions()) {
     harmless_.push_back(FindHarmless(expression));
+    int size = 1;
+    lang::ForEachOperand(expression, [&](uint32_t operand) { size += sizes_[operand]; });
+    sizes_.push_back(std::min(size, kShort + 1));
     if (expression.call().callee() != "swap") continue;
     for (const v1::Argument& argument : expression.call().arguments()) {
       swapped_.insert(PlainName(argument.value()));
@@ -90,5 +96,16 @@ bool Unit::ReturnsEarly(const v1::Block& body) const {
 }
 
 bool Unit::Jumps(const v1::Block& body) const { return (Exits(body) & kJumps) != 0; }
+
+const Unit& Prelude() {
+  static const absl::NoDestructor<v1::Module> kModule([] {
+    lang::Diagnostics none;
+    return lang::Parse(
+#include "compiler/std/prelude.kiln.inc"
+        , "prelude.kiln", none);
+  }());
+  static const absl::NoDestructor<Unit> kUnit(*kModule);
+  return *kUnit;
+}
 
 }  // namespace kiln::check

@@ -41,7 +41,9 @@ class Unit {
 
   // Evaluating it can neither fail nor change anything.
   bool IsHarmless(uint32_t expression) const { return harmless_[expression]; }
-  // Some `return` in it is not its last statement.
+  // It is small enough to quote in a message.
+  bool IsShort(uint32_t expression) const { return sizes_[expression] <= kShort; }
+  // It holds a `return` inside another statement.
   bool ReturnsEarly(const v1::Block& body) const;
   // It holds a `break` or `continue` for the loop around it.
   bool Jumps(const v1::Block& body) const;
@@ -49,6 +51,8 @@ class Unit {
   bool IsSwapped(std::string_view name) const { return swapped_.contains(name); }
 
  private:
+  static constexpr int kShort = 24;
+
   bool FindHarmless(const v1::Expression& expression) const;
   uint8_t FindExits(const v1::Statement& statement) const;
   uint8_t Exits(const v1::Block& block) const;
@@ -59,6 +63,11 @@ class Unit {
   absl::flat_hash_set<std::string_view> swapped_;
   std::vector<bool> harmless_ = {true};
   std::vector<uint8_t> exits_ = {0};
+  // The nodes of each expression's tree, counted up to kShort + 1.
+  std::vector<uint8_t> sizes_ = {0};
 };
+
+// The built-in functions that are written in Kiln.
+const Unit& Prelude();
 
 }  // namespace kiln::check

@@ -332,4 +332,11 @@ Array Regroup(Context& c, Array array, const std::vector<int>& groups) {
   });
 }
 
+Array Flatten(Context& c, const Array& array) {
+  const size_t trailing = array.element.Trailing().size();
+  std::vector<int> groups(1 + trailing, 1);
+  groups[0] = static_cast<int>(Axes(array).size() - trailing);
+  return Regroup(c, array, groups);
+}
+
 }  // namespace kiln::check

@@ -3,7 +3,7 @@ kiln_test(lang_test SOURCES lang/parser_test.cc lang/validate_test.cc LINK kiln_
 kiln_test(math_test SOURCES std/math_test.cc LINK kiln_frontend)
 
 # The checker
-kiln_test(check_test SOURCES check/golden_test.cc LINK kiln_check)
+kiln_test(check_test SOURCES check/check_test.cc check/golden_test.cc LINK kiln_check)
 
 # The core IR and the passes
 
