@@ -18,6 +18,7 @@ namespace kiln::ir {
 // device and the compiler may take: no device at hand takes them all.
 class SimulatedDevice {
  public:
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): a failure must repeat.
   SimulatedDevice(const Function& function, bool loose)
       : function_(function), loose_(loose), slots_(function.types.size()) {
     Walk(function.body, [&](const Instruction& instruction) {
@@ -136,7 +137,7 @@ class SimulatedDevice {
   std::vector<Slot> slots_;
   std::vector<Scalar> values_;
   Scalar result_;
-  std::minstd_rand random_;  // NOLINT(bugprone-random-generator-seed)
+  std::minstd_rand random_;
 };
 
 }  // namespace kiln::ir
