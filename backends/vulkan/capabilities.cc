@@ -180,6 +180,8 @@ void DescribeShaders(const Properties& properties, Capabilities& device) {
                            features.atomics.shaderSharedFloat32AtomicAdd) != 0;
   target.subgroup_size = properties.v11.subgroupSize;
   target.max_threads = threads;
+  // A CPU runs its threads one after another, and reads the flag cheaply.
+  if (!device.info.gpu) target.poll_interval = 1 << 13;
   target.shared_bytes = limits.maxComputeSharedMemorySize;
   target.push_constant_bytes = std::min(limits.maxPushConstantsSize, kMaxPushConstantBytes);
 }

@@ -240,12 +240,13 @@ void Builder::Loop(absl::FunctionRef<void(Value)> write) {
   Do(Op::kLoop, {}, 0, std::move(blocks));
 }
 
-void Builder::For(Value start, Value end, Value step, absl::FunctionRef<void(Value, Value)> write) {
+void Builder::For(Value start, Value end, Value step, absl::FunctionRef<void(Value, Value)> write,
+                  uint64_t immediate) {
   const Value label = NewValue(kLabel);
   const Value counter = NewValue(type(start));
   std::vector<Block> blocks;
   blocks.push_back(Nest({label, counter}, [&] { write(label, counter); }));
-  Do(Op::kFor, {start, end, step}, 0, std::move(blocks));
+  Do(Op::kFor, {start, end, step}, immediate, std::move(blocks));
 }
 
 Value Builder::Outermost(absl::FunctionRef<Value()> write) {

@@ -73,7 +73,7 @@ class Builder {
   void If(Value condition, absl::FunctionRef<void()> then, absl::FunctionRef<void()> otherwise);
   void Loop(absl::FunctionRef<void(Value label)> write);
   void For(Value start, Value end, Value step,
-           absl::FunctionRef<void(Value label, Value counter)> write);
+           absl::FunctionRef<void(Value label, Value counter)> write, uint64_t immediate = 0);
 
   // Runs `write` with its instructions going to the function's outermost block, ahead of the
   // block that is open. They may use only values for which `IsOutermost` holds.

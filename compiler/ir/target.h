@@ -35,6 +35,8 @@ struct Target {
   int max_threads = 1024;
   int64_t shared_bytes = 32768;
   int push_constant_bytes = 128;
+  // About how many instructions a thread's loops run between two looks at the stop flag.
+  int poll_interval = 1 << 18;
 };
 
 }  // namespace kiln::ir

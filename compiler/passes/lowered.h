@@ -33,6 +33,8 @@ using ir::Builtin;
 
 // The immediate of a kShared or kLocal that its user fills before reading.
 inline constexpr uint64_t kUninitialized = 1;
+// The immediate of a kFor that is short, and on which safety depends.
+inline constexpr uint64_t kNeverCutShort = 1;
 // The immediate of a kBarrier for the threads of one subgroup.
 inline constexpr uint64_t kSubgroupOnly = 1;
 // The immediate of a kParallel whose threads should each take many iterations, because each group

@@ -19,20 +19,21 @@ using ir::Value;
 namespace {
 
 // Reading the flag takes as long as hundreds of instructions, and slows a tight loop fourfold. So
-// each thread counts the instructions that its loops run, and reads it when they come to this.
-constexpr int kFuel = 32768;
-// Even counting is too dear for a tight loop. It counts this many instructions' worth at a time.
-constexpr int kChunk = 4096;
+// each thread counts the instructions that its loops run, and reads it when they come to the
+// target's interval. Even counting is too dear for a tight loop, which counts a chunk at a time.
+constexpr int kChunksPerInterval = 16;
+// A thread that waits for memory takes far longer than this, but others run meanwhile.
+constexpr int kAccessCost = 8;
 // A `while` cannot be cut into chunks, so a short one is unrolled to about this size.
 constexpr int kUnrolled = 128;
 constexpr int kMostCopies = 8;
-// What a loop that the group leaves together is charged for holding one that threads leave alone.
-constexpr int kPrivateLoopCost = 512;
 
 class Poller {
  public:
-  explicit Poller(const ir::Kernel& kernel)
+  Poller(const ir::Kernel& kernel, int interval)
       : kernel_(kernel),
+        interval_(interval),
+        chunk_(interval / kChunksPerInterval),
         ranges_(kernel),
         uniformity_(kernel),
         has_barriers_(analysis::Contains(
@@ -74,11 +75,11 @@ class Poller {
   Trip Measure(const ir::Block& block) {
     Trip total;
     for (const Instruction& instruction : block.instructions) {
-      ++total.cost;
+      total.cost += analysis::IsAccess(instruction.op) ? kAccessCost : 1;
       for (const ir::Block& inner : instruction.blocks) {
         Trip trip = Measure(inner);
-        analysis::Wide trips = instruction.op == Op::kLoop ? kChunk : 1;
-        if (instruction.op == Op::kFor) {
+        analysis::Wide trips = instruction.op == Op::kLoop ? chunk_ : 1;
+        if (instruction.op == Op::kFor && instruction.immediate != kNeverCutShort) {
           const auto in = [&](int i) { return ranges_[instruction.operands[i]]; };
           trips = std::max<analysis::Wide>(in(1).high - in(0).low, 0) /
                       std::max<analysis::Wide>(in(2).low, 1) +
@@ -87,7 +88,7 @@ class Poller {
         total.holds_private |= trip.holds_private;
         total.holds_collective |= trip.holds_collective;
         if (trips > 1 &&
-            (trips * trip.cost >= kChunk || trip.holds_private || trip.holds_collective)) {
+            (trips * trip.cost >= chunk_ || trip.holds_private || trip.holds_collective)) {
           loops_[&instruction] = trip;
           (Collective(instruction) ? total.holds_collective : total.holds_private) = true;
         } else {
@@ -125,7 +126,7 @@ class Poller {
   // Once a thread has seen the flag its fuel stays spent, so every later loop ends at once.
   void Spend(Meter& meter, Expr cost) {
     if (!meter.fuel)
-      meter.fuel = builder_.Outermost([&] { return builder_.Variable(Int(kChunk)); });
+      meter.fuel = builder_.Outermost([&] { return builder_.Variable(Int(chunk_)); });
     const Expr left = Expr(builder_, builder_.Get(*meter.fuel)) - cost;
     builder_.Set(*meter.fuel, left);
     builder_.If(left < 0, [&] {
@@ -133,7 +134,7 @@ class Poller {
         builder_.Set(*meter.fuel, Int(-1));
         builder_.Do(Op::kBreak, {*meter.exit});
       });
-      builder_.Set(*meter.fuel, Int(kFuel));
+      builder_.Set(*meter.fuel, Int(interval_));
     });
   }
 
@@ -146,8 +147,9 @@ class Poller {
       rewriter_.Map(body.arguments[0], label);
     };
     const bool innermost = !trip.holds_private && !trip.holds_collective;
-    const int cost = static_cast<int>(std::min<int64_t>(
-        trip.cost + (&meter == &collective_ && trip.holds_private ? kPrivateLoopCost : 0), kFuel));
+    // The group's count cannot follow what each thread's own loops cost, so it guesses.
+    const int guess = &meter == &collective_ && trip.holds_private ? chunk_ / 8 : 0;
+    const int cost = static_cast<int>(std::min<int64_t>(trip.cost + guess, interval_));
 
     if (loop.op == Op::kLoop) {
       const int copies = innermost ? std::clamp(kUnrolled / cost, 1, kMostCopies) : 1;
@@ -157,16 +159,32 @@ class Poller {
         for (int i = 0; i < copies; ++i) rewriter_.InlineTrip(body);
       });
     } else {
-      int trips = innermost ? static_cast<int>(std::bit_floor<unsigned>(kChunk / cost)) : 1;
+      int trips = innermost ? static_cast<int>(std::bit_floor<unsigned>(chunk_ / cost)) : 1;
       const analysis::Wide furthest =
           ranges_[loop.operands[1]].high + ranges_[loop.operands[2]].high * trips;
       if (trips == 0 || furthest > std::numeric_limits<int64_t>::max()) trips = 1;
-      WriteChunks(loop, trips, [&](Value label, Expr count) {
-        enter(label);
-        Spend(meter, count.As(DType::kI32) * cost);
-      });
+      builder_.If(
+          IsShort(loop, trips), [&] { rewriter_.Copy(loop); },
+          [&] {
+            WriteChunks(loop, trips, [&](Value label, Expr count) {
+              enter(label);
+              Spend(meter, count.As(DType::kI32) * cost);
+            });
+          });
     }
     meter.exit = outer_exit;
+  }
+
+  // Whether a loop that runs only once fits in a chunk, where the host can tell. It then runs as
+  // it was written: for a few trips, even one count is a burden.
+  Value IsShort(const Instruction& loop, int trips) {
+    const Expr start(builder_, rewriter_[loop.operands[0]]);
+    const Expr end(builder_, rewriter_[loop.operands[1]]);
+    if (trips == 1 || private_.exit || collective_.exit || !builder_.IsKnownAtLaunch(start) ||
+        !builder_.IsKnownAtLaunch(end)) {
+      return builder_.Bool(false);
+    }
+    return end <= start.Apply(Op::kAddSat, trips);
   }
 
   // Writes the loop as one over chunks of `trips`. `begin` is told at most how many are in each.
@@ -191,6 +209,8 @@ class Poller {
   }
 
   const ir::Kernel& kernel_;
+  int interval_;
+  int chunk_;
   analysis::Ranges ranges_;
   analysis::Uniformity uniformity_;
   bool has_barriers_;
@@ -204,8 +224,8 @@ class Poller {
 
 }  // namespace
 
-ir::Kernel PollForStop(const ir::Kernel& kernel, const Context& /*context*/) {
-  return Poller(kernel).Run();
+ir::Kernel PollForStop(const ir::Kernel& kernel, const Context& context) {
+  return Poller(kernel, context.target.poll_interval).Run();
 }
 
 }  // namespace kiln::codegen

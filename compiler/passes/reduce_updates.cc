@@ -158,10 +158,12 @@ class Reducer {
   void ForEachElement(const Partial& partial, Expr thread, absl::FunctionRef<void(Expr)> write) {
     Expr elements = Index(1);
     for (const Value extent : Extents(partial.first())) elements = elements * New(extent);
-    builder_.For(thread, elements.Within(Index(0), Index(kFewElements)), Index(kParallelThreads),
-                 [&](Value /*label*/, Value element) {
-                   write({builder_, element});
-                 });
+    builder_.For(
+        thread, elements.Within(Index(0), Index(kFewElements)), Index(kParallelThreads),
+        [&](Value /*label*/, Value element) {
+          write({builder_, element});
+        },
+        kNeverCutShort);
   }
 
   // Phase 0 runs the loop, and each group reduces what its threads found. If there was more than

@@ -27,11 +27,13 @@ ir::Kernel ZeroMemory(const ir::Kernel& kernel, const Context& /*context*/) {
     const Value array = rewriter[instruction.results[0]];
     const Value start =
         shared ? ReadBuiltin(builder, Builtin::kThread, builder.Index(threads)) : builder.Index(0);
-    builder.For(start, rewriter[instruction.operands[0]], builder.Index(shared ? threads : 1),
-                [&](Value /*label*/, Value element) {
-                  const Value zero = builder.Int(builder.dtype(array), 0);
-                  builder.Do(Op::kStore, {array, builder.Bool(true), element, zero});
-                });
+    builder.For(
+        start, rewriter[instruction.operands[0]], builder.Index(shared ? threads : 1),
+        [&](Value /*label*/, Value element) {
+          const Value zero = builder.Int(builder.dtype(array), 0);
+          builder.Do(Op::kStore, {array, builder.Bool(true), element, zero});
+        },
+        shared ? kNeverCutShort : 0);
     barrier_owed = shared;
     return true;
   });
