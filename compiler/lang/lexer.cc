@@ -9,7 +9,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "compiler/lang/limits.h"
 #include "compiler/lang/syntax.h"
@@ -70,8 +69,8 @@ class Lexer {
       return false;
     };
     if (rest_.size() > kMaxSourceBytes) {
-      return refuse(absl::StrFormat("the source has %d bytes, and the limit is %d (%d MiB)",
-                                    rest_.size(), kMaxSourceBytes, kMaxSourceBytes >> 20));
+      return refuse(absl::StrCat("the source has ", rest_.size(), " bytes, and the limit is ",
+                                 kMaxSourceBytes, " (", kMaxSourceBytes >> 20, " MiB)"));
     }
     if (rest_.starts_with("\xFF\xFE") || rest_.starts_with("\xFE\xFF") ||
         absl::StrContains(rest_.substr(0, 2), '\0')) {
@@ -81,8 +80,8 @@ class Lexer {
     if (invalid == 0) return true;
     while (rest_.size() > invalid) Advance();
     Begin();
-    Error(absl::StrFormat("the byte 0x%02X is not valid UTF-8; save the source as UTF-8",
-                          static_cast<uint8_t>(Byte())));
+    Error(absl::StrCat("the byte ", Quote(rest_.substr(0, 1)),
+                       " is not valid UTF-8; save the source as UTF-8"));
     return false;
   }
 
@@ -160,8 +159,8 @@ class Lexer {
   Kind ScanWord() {
     while (IsWordByte(Byte())) Advance();
     if (Scanned().size() > kMaxNameBytes) {
-      Error(absl::StrFormat("this name has %d characters, and the limit is %d", Scanned().size(),
-                            kMaxNameBytes));
+      Error(absl::StrCat("this name has ", Scanned().size(), " characters, and the limit is ",
+                         kMaxNameBytes));
       return Kind::kInvalid;
     }
     return IsReserved(Scanned()) ? Kind::kReserved : Kind::kName;
@@ -248,8 +247,8 @@ class Lexer {
     }
     Advance();
     if (text.size() > kMaxTextBytes) {
-      Error(absl::StrFormat("this string has %d bytes, and the limit is %d", text.size(),
-                            kMaxTextBytes));
+      Error(absl::StrCat("this string has ", text.size(), " bytes, and the limit is ",
+                         kMaxTextBytes));
     }
     token_.value = tokens_.texts.size();
     tokens_.texts.push_back(std::move(text));
@@ -305,8 +304,9 @@ class Lexer {
     } else if (!IsControl(code)) {
       hint = "; outside comments and strings, names have only ASCII letters, digits and '_'";
     }
-    Error(absl::StrFormat("unexpected character %s (U+%04X)%s", Quote(Scanned()),
-                          static_cast<uint32_t>(code), hint));
+    const std::string number = absl::AsciiStrToUpper(
+        absl::StrCat(absl::Hex(static_cast<uint32_t>(code), absl::kZeroPad4)));
+    Error(absl::StrCat("unexpected character ", Quote(Scanned()), " (U+", number, ")", hint));
     // One message serves a whole word of another alphabet.
     while (IsWordByte(Byte()) || (Code() >= 0x80 && !IsSpace(Code()))) Advance();
     return Kind::kInvalid;
