@@ -85,7 +85,9 @@ void Check(const Options& options) {
   bool failed = false;
   for (const std::string& file : options.files) {
     try {
-      for (const std::string& signature : CheckSource(ReadSource(file))) Print(signature + "\n");
+      const std::vector<std::string> signatures = CheckSource(ReadSource(file));
+      if (signatures.empty()) Note(file + " has no kernel or graph");
+      for (const std::string& signature : signatures) Print(signature + "\n");
     } catch (const Error& diagnostics) {
       Say(diagnostics.what());
       failed = true;

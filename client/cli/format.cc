@@ -1,6 +1,7 @@
 #include "client/cli/format.h"
 
 #include <algorithm>
+#include <format>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -66,11 +67,11 @@ class ElementPrinter {
   size_t shown_ = 0;
 };
 
-std::string Milliseconds(double seconds) { return absl::StrFormat("%.3f ms", seconds * 1e3); }
+std::string Milliseconds(double seconds) { return std::format("{:.3f} ms", seconds * 1e3); }
 
 std::string Size(uint64_t bytes) {
-  return bytes < (1 << 30) ? absl::StrFormat("%.1f MiB", bytes / 0x1p20)
-                           : absl::StrFormat("%.1f GiB", bytes / 0x1p30);
+  return bytes < (1 << 30) ? std::format("{:.1f} MiB", bytes / 0x1p20)
+                           : std::format("{:.1f} GiB", bytes / 0x1p30);
 }
 
 }  // namespace
@@ -85,11 +86,11 @@ std::string FormatElements(const HostArray& array) {
 
 std::string FormatTimings(const Done& done) {
   std::string text =
-      absl::StrFormat("%s: %d %s in %d %s\nqueue %s, compile %s, transfer %s, device %s\n",
-                      done.device, done.launches, done.launches == 1 ? "launch" : "launches",
-                      done.batches, done.batches == 1 ? "batch" : "batches",
-                      Milliseconds(done.queue_seconds), Milliseconds(done.compile_seconds),
-                      Milliseconds(done.transfer_seconds), Milliseconds(done.device_seconds));
+      std::format("{}: {} {} in {} {}\nqueue {}, compile {}, transfer {}, device {}\n", done.device,
+                  done.launches, done.launches == 1 ? "launch" : "launches", done.batches,
+                  done.batches == 1 ? "batch" : "batches", Milliseconds(done.queue_seconds),
+                  Milliseconds(done.compile_seconds), Milliseconds(done.transfer_seconds),
+                  Milliseconds(done.device_seconds));
   int width = 6;
   for (const Done::Kernel& kernel : done.kernels) width = std::max<int>(width, kernel.name.size());
   absl::StrAppendFormat(&text, "%-*s %9s %14s %14s\n", width, "kernel", "launches", "device time",
@@ -122,7 +123,7 @@ std::string FormatDevices(const DeviceList& list) {
       label = "";
     }
   }
-  if (!list.note.empty()) absl::StrAppend(&text, "No GPU is used: ", list.note, "\n");
+  if (!list.note.empty()) absl::StrAppend(&text, "Note: ", list.note, "\n");
   return text;
 }
 

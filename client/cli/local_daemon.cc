@@ -98,9 +98,9 @@ void LocalDaemon::Start(const fs::path& program) {
   if (log_ < 0 || pipe2(input.data(), O_CLOEXEC) != 0 || pipe2(output.data(), O_CLOEXEC) != 0) {
     throw CannotStart("cannot make a pipe");
   }
+  posix_spawn_file_actions_adddup2(&files, log_, STDERR_FILENO);
   posix_spawn_file_actions_adddup2(&files, input[0], STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&files, output[1], STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&files, log_, STDERR_FILENO);
   // In a group of its own it is out of reach of Ctrl-C, which is this process's to handle.
   sigset_t none;
   sigemptyset(&none);

@@ -3,11 +3,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <format>
 #include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "client/cli/console.h"
@@ -135,7 +135,7 @@ void Outputs::Deliver(const std::string& name, std::optional<uint64_t> sequence,
   }
   std::vector<std::string> written;
   for (fs::path& path : wanted) {
-    if (sequence) path = WithSuffix(path, absl::StrFormat("-%05d", *sequence));
+    if (sequence) path = WithSuffix(path, std::format("-{:05}", *sequence));
     if (const std::optional<fs::path> file = Write(path, array)) written.push_back(*file);
   }
   const std::string title =

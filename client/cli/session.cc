@@ -80,8 +80,8 @@ void Session::NoteIfNoGpu() const {
   const std::string& chosen = options_.device.empty() ? list.default_device : options_.device;
   for (const Device& device : list.devices) {
     if (device.gpu || (device.name != chosen && device.uuid != chosen)) continue;
-    Note(absl::StrCat(device.name, " (", device.model, ") is not a GPU",
-                      list.note.empty() ? "" : ": ", list.note));
+    Note(absl::StrCat(device.name, ", ", device.model, ", is not a GPU",
+                      list.note.empty() ? "" : "; ", list.note));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <grpcpp/grpcpp.h>
 
 #include <algorithm>
+#include <format>
 #include <functional>
 #include <random>
 #include <utility>
@@ -10,7 +11,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "kiln/error.h"
 #include "kiln/v1/compute.grpc.pb.h"
 #include "kiln/v1/error.pb.h"
@@ -71,7 +71,7 @@ Limits::Limits(Timeout timeout, std::stop_token stop) : stop(std::move(stop)) {
 
 std::string UniqueName(std::string_view prefix) {
   std::random_device random;
-  return absl::StrFormat("%s-%08x%08x%08x", prefix, random(), random(), random());
+  return std::format("{}-{:08x}{:08x}{:08x}", prefix, random(), random(), random());
 }
 
 struct Connection::Stubs {
@@ -171,7 +171,7 @@ Connection::Connection(std::string_view address, const ClientOptions& options)
   if (!status.ok() && !options.stop.stop_requested() && ReasonOf(status).empty()) {
     std::string cause(InnermostCause(status.error_message()));
     if (status.error_code() == grpc::DEADLINE_EXCEEDED) {
-      cause = absl::StrFormat("no answer in %.2g s", options.connect_timeout.count());
+      cause = std::format("no answer in {:.2g} s", options.connect_timeout.count());
     } else if (status.error_code() == grpc::UNIMPLEMENTED) {
       cause = "another service answers there";
     }

@@ -33,7 +33,7 @@ struct ShortFloat {
     const int significand = magnitude - ((exponent - 1) << fraction_bits);
     double value = std::ldexp(significand, exponent - bias - fraction_bits);
     if (magnitude >= infinity()) value = magnitude == infinity() ? HUGE_VAL : std::nan("");
-    return bits == magnitude ? value : -value;
+    return (bits & 0x8000) == 0 ? value : -value;
   }
 
   // Rounds once, to even; going through `float` would round twice.
@@ -172,14 +172,14 @@ std::string ToString(const Shape& shape) {
 
 void internal::RequireDtype(Dtype actual, Dtype wanted) {
   if (actual == wanted) return;
-  throw Error(Code::kInvalidArgument, "WRONG_DTYPE",
+  throw Error(Code::kInvalidArgument, "BAD_DTYPE",
               absl::StrCat("the array holds ", Name(actual), ", not ", Name(wanted)));
 }
 
 void internal::RequireBytes(size_t bytes, Dtype dtype, const Shape& shape) {
   const size_t needed = shape.elements() * SizeOf(dtype);
   if (bytes == needed) return;
-  throw Error(Code::kInvalidArgument, "WRONG_LENGTH",
+  throw Error(Code::kInvalidArgument, "BAD_LENGTH",
               absl::StrCat(ToString(shape), Name(dtype), " is ", shape.elements(), " elements (",
                            needed, " bytes), but the data is ", bytes, " bytes"));
 }
@@ -209,7 +209,7 @@ HostArray HostArray::ConvertTo(Dtype dtype) const {
   if (dtype == dtype_) return *this;
   const auto both = [&](auto is_kind) { return is_kind(Core(dtype)) && is_kind(Core(dtype_)); };
   if (!both(ir::IsFloat) && !both(ir::IsInteger)) {
-    throw Error(Code::kInvalidArgument, "WRONG_DTYPE",
+    throw Error(Code::kInvalidArgument, "BAD_DTYPE",
                 absl::StrCat(Name(dtype_), " does not convert to ", Name(dtype),
                              ": integers convert only to integers, and floats to floats"));
   }
@@ -219,7 +219,7 @@ HostArray HostArray::ConvertTo(Dtype dtype) const {
   for (size_t i = 0; i < size_; ++i) {
     const Scalar value = LoadElement(data_.get() + i * from_size, dtype_);
     if (!StoreElement(value, dtype, converted.data_.get() + i * to_size)) {
-      throw Error(Code::kInvalidArgument, "VALUE_OUT_OF_RANGE",
+      throw Error(Code::kInvalidArgument, "BAD_VALUE",
                   absl::StrCat("element ", i, " is ", ToString(value, dtype_),
                                ", which does not fit in ", Name(dtype)));
     }

@@ -1,11 +1,11 @@
 // JPEG through libjpeg-turbo. Its error handler must not return, so it throws: the library keeps
 // all its state in the structures that the guards here free.
 
-// clang-format off: jpeglib.h needs FILE, and jerror.h needs jpeglib.h.
-#include <jerror.h>
-#include <jpeglib.h>
-
+// jpeglib.h needs FILE, and jerror.h needs jpeglib.h.
+// clang-format off
 #include <cstdio>
+#include <jpeglib.h>
+#include <jerror.h>
 // clang-format on
 
 #include <array>

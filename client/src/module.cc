@@ -101,7 +101,7 @@ const Signature& Module::signature(std::string_view entry) const {
                             : absl::StrCat(message, " called '", entry, "'");
     absl::StrAppend(&message, "; the choices are ", absl::StrJoin(names, ", "));
   }
-  throw Error(Code::kNotFound, "ENTRY_NOT_FOUND", message);
+  throw Error(Code::kInvalidArgument, "UNKNOWN_ENTRY", message);
 }
 
 std::vector<Artifact> Module::Emit(std::string_view entry, CodeFormat format,

@@ -71,7 +71,7 @@ class RunState {
     for (const auto& [name, value] : arguments) {
       const Parameter* parameter = signature.Find(name);
       if (parameter == nullptr) {
-        throw Error(Code::kInvalidArgument, "BAD_ARGUMENT",
+        throw Error(Code::kInvalidArgument, "UNKNOWN_ARGUMENT",
                     absl::StrCat("there is no parameter '", name, "' in ", signature.text));
       }
       if (request_.args().contains(name) || request_.values().contains(name)) {
@@ -178,9 +178,9 @@ class RunState {
     try {
       return responses_->Next(response);
     } catch (const Error& error) {
-      if (error.code() != Code::kNotFound) throw;
+      if (error.reason() != "MODULE_NOT_FOUND") throw;
     }
-    // Nothing has run. If it was not the module that was missing, this fails in the same way.
+    // Nothing has run, so it is safe to ask again.
     request_.set_source(module_->source);
     request_.set_file_name(module_->file_name);
     responses_ = connection_.Run(request_, limits_);

@@ -78,7 +78,7 @@ Json ToWire(const Literal& literal) {
                 absl::StrCat("a literal has at most ", kMaxLiteralRank, " axes"));
   }
   if (literal.elements.size() != literal.shape.elements()) {
-    throw Error(Code::kInvalidArgument, "WRONG_LENGTH",
+    throw Error(Code::kInvalidArgument, "BAD_LENGTH",
                 absl::StrCat("a literal of shape ", ToString(literal.shape), " cannot have ",
                              literal.elements.size(), " elements"));
   }

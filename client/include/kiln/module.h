@@ -81,7 +81,7 @@ class KILN_API Module {
   // Rendered, each with its line and a caret.
   const std::vector<std::string>& warnings() const;
   const std::vector<Signature>& signatures() const;
-  // Throws kNotFound, listing the choices, if there is no such entry.
+  // Throws, listing the choices, if there is no such entry.
   const Signature& signature(std::string_view entry) const;
 
   // Runs a kernel or graph to its end.
