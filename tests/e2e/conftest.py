@@ -2,8 +2,9 @@
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("command", "harness")
 
+import command
 import harness
 
 
@@ -24,3 +25,15 @@ def daemon(tmp_path_factory):
 def workspace(daemon):
     with daemon.workspace() as opened:
         yield opened
+
+
+@pytest.fixture
+def kiln(daemon, tmp_path):
+    """The `kiln` command, aimed at the shared daemon."""
+    return command.Kiln(tmp_path, daemon.address)
+
+
+@pytest.fixture
+def lone_kiln(tmp_path):
+    """The `kiln` command, aimed at a socket that is not there."""
+    return command.Kiln(tmp_path, "unix:absent.sock")

@@ -11,3 +11,5 @@ kiln_test(check_test SOURCES check/check_test.cc check/golden_test.cc LINK kiln_
 kiln_test(daemon_test SOURCES daemon_test.cc LINK kiln_runtime)
 
 # The client
+kiln_test(client_test SOURCES client_test.cc LINK kiln::client)
+add_dependencies(client_test kilnd)
