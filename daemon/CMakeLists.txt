@@ -12,7 +12,8 @@ kiln_library(kiln_runtime PRECOMPILE proto
        OpenSSL::Crypto prometheus-cpp::pull utf8_range::utf8_validity)
 kiln_unity(kiln_runtime)
 # In a unity build GCC takes each file for a header, and objects to lambdas in coroutine frames.
-target_compile_options(kiln_runtime PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+target_compile_options(kiln_runtime PRIVATE
+  $<$<AND:$<CXX_COMPILER_ID:GNU>,$<BOOL:$<TARGET_PROPERTY:UNITY_BUILD>>>:-Wno-subobject-linkage>)
 
 kiln_library(kiln_rpc PRECOMPILE rpc
   SOURCES rpc/server.cc rpc/status.cc
