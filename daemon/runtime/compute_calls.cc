@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "absl/log/log.h"
-#include "absl/strings/str_format.h"
 #include "daemon/runtime/bind.h"
 #include "daemon/runtime/calls.h"
 #include "daemon/runtime/runner.h"
@@ -167,12 +166,12 @@ Task<> Run(Call& call, v1::RunRequest& request, Sink<v1::RunResponse>& events) {
   if (!done.device().empty()) {
     call.runtime.metrics().ObserveQueueWait({done.device(), tenant}, done.queue_seconds());
   }
-  LOG(INFO) << absl::StrFormat(
-      "run tenant=%s workspace=%s entry=%s device=%s status=%s launches=%d seconds=%.6f "
-      "device_seconds=%.6f%s",
-      Quote(tenant), Quote(call.job.workspace()), Quote(request.entry()), Quote(done.device()),
-      absl::StatusCodeToString(status.code()), done.launches(), seconds, done.device_seconds(),
-      status.ok() ? "" : " error=" + Quote(status.message(), 300));
+  LOG(INFO) << "run tenant=" << Quote(tenant) << " workspace=" << Quote(call.job.workspace())
+            << " entry=" << Quote(request.entry()) << " device=" << Quote(done.device())
+            << " status=" << absl::StatusCodeToString(status.code())
+            << " launches=" << done.launches() << " seconds=" << seconds
+            << " device_seconds=" << done.device_seconds()
+            << (status.ok() ? "" : " error=" + Quote(status.message(), 300));
   KILN_CO_RETURN_IF_ERROR(status);
   co_return co_await events.Send(std::move(last));
 }

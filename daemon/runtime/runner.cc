@@ -146,10 +146,11 @@ Task<> Runner::Perform(const ir::Instruction& instruction) {
       KILN_CO_ASSIGN_OR_RETURN(
           Storage storage,
           co_await recorder_.Allocate(site().name, plan_->ir.types[result].dtype, shape));
-      interpreter_.buffer(result).reset(new RunBuffer{std::move(storage)}, [this](RunBuffer* dead) {
+      const auto release = [this](RunBuffer* dead) {
         recorder_.NoteRelease(dead->bytes());
         delete dead;
-      });
+      };
+      interpreter_.buffer(result) = {new RunBuffer{std::move(storage)}, release};
       co_return absl::OkStatus();
     }
     case ir::Op::kRead:

@@ -158,7 +158,7 @@ absl::StatusOr<HostArray> DecodeArray(const Json& value, ir::DType dtype) {
   for (const Json* first = &value; first != nullptr && first->has_list_value();) {
     const auto& elements = first->list_value().values();
     array.shape.push_back(elements.size());
-    first = elements.empty() ? nullptr : &elements[0];
+    first = elements.empty() ? nullptr : &elements.Get(0);
   }
   KILN_RETURN_IF_ERROR(CountElements(array.shape).status());
   ir::Dims path;
