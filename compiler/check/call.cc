@@ -112,6 +112,7 @@ Value LowerBody(Context& c, const v1::Function& function) {
     LowerWorkgroup(c, function);
     return Nothing{};
   }
+  c.Spend(function.body().statements_size() / 16);
   const bool early = frame.unit->ReturnsEarly(function.body());
   if (function.has_result()) frame.result_type = ElementType(c, function.result());
   if (early && frame.result_type.known()) {
@@ -138,7 +139,7 @@ Value LowerBody(Context& c, const v1::Function& function) {
   for (size_t i = 0; i < frame.result_cells.size(); ++i) {
     result.parts[i] = c.b().Get(frame.result_cells[i]);
   }
-  return (c.failed || frame.uncertain) && !through_cells ? Value() : result;
+  return (c.failed() || frame.uncertain) && !through_cells ? Value() : result;
 }
 
 std::string ParameterProblem(const v1::Function& function, const v1::Parameter& parameter) {
@@ -211,8 +212,14 @@ Value Inline(Context& c, const Invocation& call) {
   const Override in_frame(c.frame, &frame);
   bool bound = BindGenerics(c, call);
   if (bound || call.entry) bound = BindParameters(c, call) && bound;
+  bound = bound && (call.entry || !c.session.broken.contains(&function));
   c.partial = c.partial || !bound;
-  if (bound || call.entry) return LowerBody(c, function);
+  if (bound || call.entry) {
+    const int errors = c.errors;
+    const Value result = LowerBody(c, function);
+    if (c.errors > errors) c.session.broken.insert(&function);
+    return result;
+  }
   // The body is checked by itself. It may be what assigns an `out` array.
   for (int i = 0; i < function.parameters_size(); ++i) {
     if (!call.arguments[i] || function.parameters(i).access() == v1::ACCESS_UNSPECIFIED) continue;
@@ -227,26 +234,31 @@ Value Inline(Context& c, const Invocation& call) {
 Value Call(Context& c, const v1::Expression::Call& call) {
   const std::string& name = call.callee();
   const Unit::Item* item = c.frame->unit->Find(name);
-  const bool local = c.Find(name) != nullptr;
+  const Binding* binding = c.Find(name);
+  // A value cannot be called, so after `let length = length(v)` the function is still there.
+  const bool local =
+      binding != nullptr && (binding->value.As<Type>() || binding->role == Binding::Role::kGeneric);
   if (!local && item != nullptr && item->function != nullptr) {
     return CallFunction(c, *c.frame->unit, *item->function, call);
   }
-  if (!local && item == nullptr && name == "vec" && call.generics().empty()) {
-    return ConstructVector(c, call.arguments());
+  if (!local && (item == nullptr || item->constant != nullptr)) {
+    if (name == "vec" && call.generics().empty()) return ConstructVector(c, call.arguments());
+    if (IsBuiltinType(name)) {
+      return Construct(c, BuiltinType(c, name, call.generics()), call.arguments());
+    }
+    if (const std::optional<Value> value = CallBuiltin(c, call)) return *value;
+    if (const Unit::Item* provided = Prelude().Find(name); provided && !name.starts_with('_')) {
+      return CallFunction(c, Prelude(), *provided->function, call);
+    }
+    if (binding == nullptr && item == nullptr) return UnknownName(c, name, true);
   }
-  if (local || item != nullptr || IsBuiltinType(name)) {
-    const Value callee = Lookup(c, name, call.generics());
-    if (const auto* type = callee.As<Type>()) return Construct(c, *type, call.arguments());
-    if (callee.poison()) return {};
-    return c.Error(c.position, name, " is ", Describe(callee), " here, not a function; ",
-                   callee.As<Array>() ? absl::StrCat("index it with brackets, as in ", name, "[i]")
-                                      : "rename it to call the function that it hides");
-  }
-  if (const std::optional<Value> value = CallBuiltin(c, call)) return *value;
-  if (const Unit::Item* provided = Prelude().Find(name); provided && !name.starts_with('_')) {
-    return CallFunction(c, Prelude(), *provided->function, call);
-  }
-  return UnknownName(c, name, true);
+  const Value callee = Lookup(c, name, call.generics());
+  if (const auto* type = callee.As<Type>()) return Construct(c, *type, call.arguments());
+  if (callee.poison()) return {};
+  return c.Error(c.position, name, " is ", Describe(callee), ", not a function; ",
+                 callee.As<Array>() || callee.As<Table>()
+                     ? absl::StrCat("index it with brackets, as in ", name, "[i]")
+                     : "to multiply, write *");
 }
 
 }  // namespace kiln::check

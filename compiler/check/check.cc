@@ -77,7 +77,7 @@ v1::Signature::Parameter DescribeParameter(Context& c, const v1::Function& funct
                           [&](auto& generic) { return generic.name() == name; })) {
     result.set_generic(name);
   } else {
-    const Type type = ToType(c, Refer(c, element));
+    const Type type = NamedType(c, element);
     result.set_dtype(static_cast<v1::Dtype>(type.dtype));
     rank += type.Trailing().size();
   }
@@ -154,7 +154,7 @@ absl::Status TakeArguments(Context& c, const Instance& instance, Invocation& cal
           types.try_emplace(parameter.generic(), given->dtype, " from " + name).first->second;
       expected = parameter.generic() + " is ";
     }
-    if (c.failed) return absl::OkStatus();
+    if (c.failed()) return absl::OkStatus();
     if (!SameStorage(dtype, given->dtype)) {
       return Refuse(function, absl::StrCat(name, " is ", ir::Name(given->dtype), ", but ", expected,
                                            ir::Name(dtype), source));
@@ -268,7 +268,7 @@ Instance TypicalInstance(const v1::Module& module, const v1::Signature& signatur
     for (const v1::Dimension& dimension : function->parameters(i).type().shape().dimensions()) {
       const std::string_view name = unit.PlainName(dimension.extent());
       if (dimension.pack()) ++rank;
-      if (!name.empty() && unit.Find(name) == nullptr && known.insert(name).second) given = true;
+      if (!name.empty() && !unit.IsConstant(name) && known.insert(name).second) given = true;
     }
     const DType dtype = parameter.generic().empty() ? static_cast<DType>(parameter.dtype())
                                                     : types[parameter.generic()];
@@ -291,7 +291,7 @@ absl::StatusOr<ir::Plan> Instantiate(const v1::Module& module, const Instance& i
   if (CheckDeclaration(c, session.unit, *item->function)) {
     KILN_RETURN_IF_ERROR(TakeGenerics(c, instance, call));
     KILN_RETURN_IF_ERROR(TakeArguments(c, instance, call));
-    if (!c.failed) Inline(c, call);
+    if (!c.failed()) Inline(c, call);
   }
   KILN_RETURN_IF_ERROR(Deliver(session, diagnostics));
   c.b().Finish();

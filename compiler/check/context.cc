@@ -19,7 +19,7 @@ ir::Builder& Context::b() const {
 
 void Context::Report(lang::Diagnostic::Severity severity, Position where, std::string message) {
   const bool error = severity == lang::Diagnostic::Severity::kError;
-  failed = failed || error;
+  if (error) ++errors;
   if (stopped) return;
   // A line that is inlined or unrolled many times has its fault told once.
   const std::string key =
@@ -116,8 +116,7 @@ void Context::If(Reg condition, absl::FunctionRef<void()> then,
   if (const std::optional<int64_t> known = Known(condition)) {
     (*known != 0 ? then : otherwise)();
   } else {
-    b().If(
-        condition, [&] { Inside(then); }, [&] { Inside(otherwise); });
+    b().If(condition, [&] { Inside(then); }, [&] { Inside(otherwise); });
   }
 }
 

@@ -150,6 +150,8 @@ struct Session {
   absl::flat_hash_set<std::string> reported;
   // The kernels that have been reviewed, as text.
   absl::flat_hash_set<std::string> reviewed;
+  // Functions in whose body an error has been met. Calls of them are not inlined again.
+  absl::flat_hash_set<const v1::Function*> broken;
   int64_t work = 0;
 
   // Module-level constants and types, by their definition; nothing while it is being evaluated.
@@ -166,6 +168,7 @@ struct Context {
   ir::Builder& b() const;
   // Statements here run in the daemon and may launch kernels.
   bool InPlan() const { return writer == &host && !frame->Is(v1::Function::KIND_FN); }
+  bool failed() const { return errors > 0; }
   Point point() const { return {region, exits}; }
 
   // Reports once for each place, and gives poison.
@@ -214,7 +217,8 @@ struct Context {
   bool open_threads = false;
   // Code was left out for poison.
   bool partial = false;
-  bool failed = false;
+  // The errors met so far, repeats included.
+  int errors = 0;
   bool stopped = false;
   int64_t work = 0;
   int nesting = 0;

@@ -48,8 +48,7 @@ class Chain {
     if (branch == bodies_.size() || c_.stopped) {
       Run(otherwise_);
     } else if (bodies_.size() - branch <= kMaxNestedBranches || c_.Known(*holds)) {
-      c_.If(
-          *holds, [&] { Run(*bodies_[branch]); }, [&] { From(branch + 1); });
+      c_.If(*holds, [&] { Run(*bodies_[branch]); }, [&] { From(branch + 1); });
     } else {
       WithExit(c_, true, [&](Exit& exit) { Flat(branch, *holds, exit); });
     }
@@ -83,9 +82,12 @@ bool LowerTrip(Context& c, const v1::Block& body, Exit& leave, Exit& next) {
 
 bool Unroll(Context& c, const v1::Statement::For& loop, Wide start, Wide end, Wide step) {
   const bool jumps = c.frame->unit->Jumps(loop.body());
+  c.Spend(loop.body().statements_size() / 16);
+  const int errors = c.errors;
   bool reaches_end = true;
   WithExit(c, jumps, [&](Exit& leave) {
     for (Wide i = start; (step > 0 ? i < end : i > end) && reaches_end && c.Spend(); i += step) {
+      if (c.errors > errors) break;
       const NameScope scope(*c.frame);
       c.Declare(loop.counter().name(), ScalarData(c, c.Index(static_cast<int64_t>(i))),
                 Binding::Role::kCounter);
@@ -227,8 +229,7 @@ bool LowerWhile(Context& c, const v1::Statement::While& loop) {
       Exit next = {label, Op::kContinue, c.block};
       const std::optional<Reg> holds = ToBool(c, Evaluate(c, loop.condition()), "a condition");
 
-      c.If(
-          holds ? *holds : UnknownCondition(c), [] {}, [&] { Leave(c, leave); });
+      c.If(holds ? *holds : UnknownCondition(c), [] {}, [&] { Leave(c, leave); });
       if (!c.b().ended()) LowerTrip(c, loop.body(), leave, next);
     });
   });

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <limits>
 
 #include "compiler/check/lower.h"
 
@@ -14,6 +15,10 @@ std::string Remedy(const Operand& operand, const Type& type) {
   const std::string text = operand.Text();
   const auto* data = operand.value.As<Data>();
   if (const auto* array = operand.value.As<Array>()) {
+    if (operand.expression != 0 && operand.unit->expression(operand.expression).has_index()) {
+      return absl::StrCat("; give ", array->name, " one index for each axis, as in ", array->name,
+                          "[r, c]");
+    }
     return absl::StrCat("; take one element, as in ", text, array->rank() == 0 ? "[]" : "[i]");
   }
   if (operand.value.As<Table>() && type.kind == Type::Kind::kVector) {
@@ -78,9 +83,16 @@ std::optional<ir::Scalar> Fit(Context& c, const Literal& literal, DType dtype, P
   const ir::Scalar highest = ir::Scalar::Highest(dtype);
   const Wide low = literal.pattern ? -1 - WideOf(highest) : WideOf(lowest);
   if (literal.integer < low || literal.integer > WideOf(highest)) {
+    // With nothing to say otherwise a literal is i32, and only a cast can widen it.
+    const std::string wider =
+        dtype != DType::kI32
+            ? ""
+            : absl::StrCat(", as in ",
+                           literal.integer > std::numeric_limits<int64_t>::max() ? "u64(" : "i64(",
+                           Spell(literal), ")");
     c.Error(position, Spell(literal), " does not fit ", ir::Name(dtype), ", which holds ",
-            lowest.ToString(), " to ", highest.ToString(), "; use a wider type, or write ",
-            ir::Name(dtype), "(", Spell(literal), ") to wrap it");
+            lowest.ToString(), " to ", highest.ToString(), "; use a wider type", wider,
+            ", or write ", ir::Name(dtype), "(", Spell(literal), ") to wrap it");
     return std::nullopt;
   }
   return ir::Scalar::FromBits(dtype, static_cast<uint64_t>(literal.integer));

@@ -96,7 +96,7 @@ void Review(Context& c, const ir::Kernel& kernel) {
 // Every finished kernel passes through here on its way into the plan.
 void HandOver(Context& c, Launch& launch, Origin* zeroed = nullptr) {
   // After an error the code need not be well formed.
-  if (c.failed) return;
+  if (c.failed()) return;
   Review(c, launch.kernel);
   if (c.session.checking) return;
   Regs operands = launch.arguments;
@@ -148,7 +148,7 @@ void LaunchGrid(Context& c, Op grid, std::array<int, 3> threads, absl::FunctionR
       return operands(captured);
     };
     WriteKernel(c, launch, grid, before, body);
-    if (from_plan || c.failed || GridIsStable(launch)) {
+    if (from_plan || c.failed() || GridIsStable(launch)) {
       HandOver(c, launch);
       return;
     }
@@ -244,9 +244,7 @@ void Generate(Context& c, std::string_view name, bool implicit, std::optional<Re
   launch.kernel.implicit = implicit;
   WriteKernel(
       c, launch, Op::kParallel,
-      [&] {
-        return count ? Regs{c.Index(0), Capture(c, *count)} : Regs{};
-      },
+      [&] { return count ? Regs{c.Index(0), Capture(c, *count)} : Regs{}; },
       [&](Exit&) { body(launch.grid_arguments.back()); });
   HandOver(c, launch, zeroed);
 }

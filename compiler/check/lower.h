@@ -19,8 +19,9 @@ using Arguments = google::protobuf::RepeatedPtrField<v1::Argument>;
 Value Lookup(Context& c, std::string_view name, const Arguments& generics);
 Value EvaluateItem(Context& c, const Unit& unit, const Unit::Item& item);
 bool IsBuiltinType(std::string_view name);
+Type BuiltinType(Context& c, std::string_view name, const Arguments& generics);
 Value UnknownName(Context& c, std::string_view name, bool called);
-Type ToType(Context& c, const Operand& operand);
+Type NamedType(Context& c, uint32_t id);
 // An array can hold values of the type.
 bool RequireUniform(Context& c, const Type& element, Position position);
 // The type, or for an array that of its elements.

@@ -85,11 +85,10 @@ Value CompoundType(Context& c, std::string_view name, const Arguments& generics)
     return c.Error(c.position, name, " takes a type and ", vector ? "a size" : "two sizes",
                    ", as in ", name, vector ? "<f32, 3>" : "<f32, 8, 8>");
   }
-  const Operand first = Evaluate(c, generics[0].value());
-  Type type = ToType(c, first);
+  Type type = NamedType(c, generics[0].value());
   const bool tile = name.starts_with("tile_");
   if (type.known() && (!type.scalar() || (!vector && type.dtype == DType::kBool))) {
-    return c.Error(first.position, "a ", name, " holds ", vector ? "scalars" : "numbers", ", not ",
+    return c.Error(c.position, "a ", name, " holds ", vector ? "scalars" : "numbers", ", not ",
                    Name(type));
   }
   const int limit = vector ? kMaxVectorSize : tile ? kMaxTileSize : kMaxMatrixSize;
@@ -164,6 +163,14 @@ bool IsBuiltinType(std::string_view name) {
          name == "tile_b" || name == "tile_c";
 }
 
+Type BuiltinType(Context& c, std::string_view name, const Arguments& generics) {
+  const std::optional<DType> dtype = ir::FindDType(name);
+  if (dtype && generics.empty()) return Type::Scalar(*dtype);
+  const Value value = dtype ? c.Error(c.position, name, " takes no generics; remove the <...>")
+                            : CompoundType(c, name, generics);
+  return value.poison() ? Type{} : *value.As<Type>();
+}
+
 Value UnknownName(Context& c, std::string_view name, bool called) {
   const std::string start = absl::StrCat("unknown ", called ? "function " : "name ", name, "; ");
   const std::string_view head = name.substr(0, name.find('.'));
@@ -220,10 +227,8 @@ Value EvaluateItem(Context& c, const Unit& unit, const Unit::Item& item) {
 Value Lookup(Context& c, std::string_view name, const Arguments& generics) {
   const Binding* binding = c.Find(name);
   const Unit::Item* item = c.frame->unit->Find(name);
-  const std::optional<DType> dtype = ir::FindDType(name);
-  if (binding == nullptr && item == nullptr && !dtype && IsBuiltinType(name)) {
-    return CompoundType(c, name, generics);
-  }
+  if (binding == nullptr && item == nullptr && IsBuiltinType(name))
+    return BuiltinType(c, name, generics);
   if (binding != nullptr && binding->role == Binding::Role::kSibling) {
     return c.Error(c.position, "the ranges of a parallel loop cannot depend on its counter ", name,
                    "; cover the whole range and test with if, or use an inner for loop");
@@ -237,8 +242,6 @@ Value Lookup(Context& c, std::string_view name, const Arguments& generics) {
     return c.Error(c.position, name, " is a function; call it, as in ", name, "(...)");
   } else if (item != nullptr) {
     value = Import(c, EvaluateItem(c, *c.frame->unit, *item), c.session.constants);
-  } else if (dtype) {
-    value = Type::Scalar(*dtype);
   } else if (const std::optional<Value> builtin = BuiltinValue(c, name)) {
     value = *builtin;
   } else {
@@ -253,7 +256,20 @@ Value Lookup(Context& c, std::string_view name, const Arguments& generics) {
   return value;
 }
 
-Type ToType(Context& c, const Operand& operand) {
+Type NamedType(Context& c, uint32_t id) {
+  const v1::Expression& expression = c.frame->unit->expression(id);
+  const std::string& name = expression.name().name();
+  const Binding* binding = c.Find(name);
+  const Unit::Item* item = c.frame->unit->Find(name);
+  // Only a type hides a type, so a variable may be called `index`.
+  const bool hidden = binding
+                          ? binding->value.As<Type>() || binding->role == Binding::Role::kGeneric
+                          : item != nullptr && (item->alias || item->structure);
+  if (!hidden && IsBuiltinType(name)) {
+    const Visit visit(c, expression.position());
+    return c.stopped ? Type{} : BuiltinType(c, name, expression.name().generics());
+  }
+  const Operand operand = Evaluate(c, id);
   if (const auto* type = operand.value.As<Type>()) return *type;
   if (!operand.value.poison()) {
     c.Error(operand.position, operand.Text(), " is not a type but ", Describe(operand.value),
@@ -278,10 +294,10 @@ bool RequireUniform(Context& c, const Type& element, Position position) {
 }
 
 Type ElementType(Context& c, const v1::Type& type) {
-  const Operand operand = Refer(c, type.element());
-  const Type element = ToType(c, operand);
+  const Type element = NamedType(c, type.element());
   c.partial = c.partial || !element.known();
-  return !type.has_shape() || RequireUniform(c, element, operand.position) ? element : Type{};
+  return !type.has_shape() || RequireUniform(c, element, c.Locate(type.position())) ? element
+                                                                                    : Type{};
 }
 
 }  // namespace kiln::check

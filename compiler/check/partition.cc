@@ -65,9 +65,11 @@ std::optional<std::vector<Digit>> ParseOrder(Context& c, uint32_t id, const Regs
     digits.push_back(digit);
   }
   if (digits.size() == locals.size() + threads.size()) return digits;
-  c.Error(c.Locate(unit.expression(id).position()), "order must name each of i0 to i",
-          locals.size() - 1, " and t0 to t", threads.size() - 1,
-          " once, fastest first, with a minus to reverse one");
+  std::string names;
+  for (size_t i = 0; i < locals.size(); ++i) absl::StrAppend(&names, "i", i, ", ");
+  for (size_t i = 0; i < threads.size(); ++i) absl::StrAppend(&names, "t", i, ", ");
+  c.Error(c.Locate(unit.expression(id).position()), "order must list ", names,
+          "each once and fastest first, with a minus to reverse one");
   return std::nullopt;
 }
 

@@ -147,6 +147,15 @@ class Binder {
     for (int i = 0; i < slot.dimensions().size(); ++i) {
       if (slot.dimensions()[i].pack()) packs.push_back(i);
     }
+    const Binding* axis = c_.Find("AXIS");
+    if (packs.size() == 2 && (axis == nullptr || axis->role != Binding::Role::kGeneric) &&
+        std::ranges::none_of(packs,
+                             [&](int i) { return BoundPack(slot.dimensions()[i]) != nullptr; })) {
+      c_.Error(c_.Locate(slot.parameter->position()), "nothing tells where the first pack of ",
+               slot.name(),
+               " ends; add the generic <const AXIS = 0>, the number of the axis after it");
+      return false;
+    }
     slot.groups.assign(total, 1);
     if (array.strided() && array.extents.size() == total && (packs.empty() || c_.open_ranks)) {
       // A pack of the caller's stays one index, unless it would have to be a vector's axis.
@@ -160,15 +169,18 @@ class Binder {
     if (packs.size() == 2 && spare >= 0) {
       const std::optional<int> first = FirstPack(slot, packs, rank - trailing, spare);
       if (!first) return false;
+      if ((*first < 0 || *first > spare) && !c_.open_ranks) {
+        c_.Error(slot.argument->position, "the ", Count(rank, "axis", "axes"), " of ", slot.name(),
+                 " cannot be shared out between its packs, as the first would get ", *first,
+                 "; check AXIS and the other arguments' shapes");
+        return false;
+      }
       slot.groups[packs[0]] = *first;
       spare -= *first;
     }
     if (!packs.empty()) slot.groups[packs.back()] = spare;
-    if (packs.size() <= 2 &&
-        (packs.empty() ? spare == 0 : spare >= 0 && slot.groups[packs[0]] >= 0)) {
-      return true;
-    }
-    if (packs.size() <= 2 && !c_.open_ranks && array.element.known() && slot.element.known()) {
+    if (packs.empty() ? spare == 0 : spare >= 0 && slot.groups[packs[0]] >= 0) return true;
+    if (!c_.open_ranks && array.element.known() && slot.element.known()) {
       c_.Error(slot.argument->position, What(slot), " must have ", packs.empty() ? "" : "at least ",
                Count(total - packs.size(), "axis", "axes"), ", but this has ", rank,
                call_.entry ? "" : "; pass a slice such as x[i], or reshape(x, ...)");
@@ -182,17 +194,10 @@ class Binder {
     if (const Pack* pack = BoundPack(slot.dimensions()[packs[0]])) return pack->extents.size();
     if (const Pack* pack = BoundPack(slot.dimensions()[packs[1]]))
       return spare - pack->extents.size();
-    const Binding* axis = c_.Find("AXIS");
-    if (axis == nullptr || axis->role != Binding::Role::kGeneric) {
-      c_.Error(c_.Locate(slot.parameter->position()), "nothing tells where the first pack of ",
-               slot.name(),
-               " ends; add the generic <const AXIS = 0>, the number of the axis after it");
-      return std::nullopt;
-    }
     if (c_.open_ranks) return std::nullopt;
     const std::optional<int64_t> number =
-        ToConstant(c_, slot.argument->With(axis->value), absl::StrCat("AXIS of ", function_.name()),
-                   -rank, rank - 1);
+        ToConstant(c_, slot.argument->With(c_.Find("AXIS")->value),
+                   absl::StrCat("AXIS of ", function_.name()), -rank, rank - 1);
     if (!number) return std::nullopt;
     return static_cast<int>(*number < 0 ? *number + rank : *number) - packs[0];
   }
@@ -225,9 +230,8 @@ class Binder {
     for (int i = 0; i < slot.dimensions().size(); ++i) {
       const v1::Dimension& dimension = slot.dimensions()[i];
       const std::string_view name = unit_.PlainName(dimension.extent());
-      const Unit::Item* item = unit_.Find(name);
       const bool fresh = !name.empty() && c_.Find(name) == nullptr && !parameters_.contains(name) &&
-                         (item == nullptr || item->constant == nullptr);
+                         !unit_.IsConstant(name);
       Value value;
       if (array) {
         const Reg extent = slot.array->extents[i];
@@ -303,8 +307,7 @@ class Binder {
     const Override at(c_.position, c_.Locate(slot.parameter->position()));
     for (const v1::Dimension& dimension : slot.dimensions()) {
       const std::string_view name = unit_.PlainName(dimension.extent());
-      const Unit::Item* item = unit_.Find(name);
-      if (name.empty() || c_.Find(name) != nullptr || (item && item->constant)) continue;
+      if (name.empty() || c_.Find(name) != nullptr || unit_.IsConstant(name)) continue;
       c_.Error(c_.position, slot.name(), " must be given, since no other argument tells what ",
                name, " is");
       c_.Declare(name, {}, Binding::Role::kDimension);

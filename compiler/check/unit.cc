@@ -57,6 +57,11 @@ const Unit::Item* Unit::Find(std::string_view name) const {
   return found == names_.end() ? nullptr : &entries_[found->second].item;
 }
 
+bool Unit::IsConstant(std::string_view name) const {
+  const Item* item = Find(name);
+  return item ? item->constant != nullptr : name == "subgroup_size";
+}
+
 bool Unit::FindHarmless(const v1::Expression& expression) const {
   if (expression.has_unary()) return harmless_[expression.unary().operand()];
   if (expression.has_member()) return harmless_[expression.member().base()];

@@ -39,6 +39,9 @@ class Unit {
   const std::vector<Entry>& entries() const { return entries_; }
   const Item* Find(std::string_view name) const;
 
+  // In a shape the name is a constant to match, and binds no dimension.
+  bool IsConstant(std::string_view name) const;
+
   // Evaluating it can neither fail nor change anything.
   bool IsHarmless(uint32_t expression) const { return harmless_[expression]; }
   // It is small enough to quote in a message.

@@ -112,9 +112,7 @@ TEST(Instantiate, RefusesArgumentsThatDoNotSuit) {
   EXPECT_THAT(refusal([](Instance& i) { i.arguments[3].reset(); }), HasSubstr("z must be given"));
   EXPECT_THAT(refusal([](Instance& i) { i.generics["M"] = true; }),
               HasSubstr("no generic called M"));
-  EXPECT_THAT(refusal([](Instance& i) {
-                i.arguments[0] = i.arguments[1] = {DType::kF32, 1};
-              }),
+  EXPECT_THAT(refusal([](Instance& i) { i.arguments[0] = i.arguments[1] = {DType::kF32, 1}; }),
               HasSubstr("T of k must be an integer type"));
   EXPECT_THAT(refusal([](Instance& i) { i.generics["N"] = int64_t{300}; }),
               HasSubstr("test.kiln:1:86: error: 300 does not fit i8"));
@@ -184,7 +182,7 @@ TEST(Limits, AreRefusedByName) {
   std::string blocks = "fn g0(c: bool) {}";
   for (int i = 1; i < 70; ++i) {
     const std::string head = absl::StrCat("fn g", i, "(x: f32) -> f32 { return g", i - 1, "(x)");
-    absl::StrAppend(&doubling, head, " + g", i - 1, "(x); }\n");
+    if (i < 60) doubling.insert(0, absl::StrCat(head, " + g", i - 1, "(x); }\n"));
     absl::StrAppend(&chain, head, "; }\n");
     absl::StrAppend(&deep, head, Repeat(" + x", 500), "; }\n");
     absl::StrAppend(&blocks, "fn g", i, "(c: bool) {", Repeat("if c {", 90), "g", i - 1, "(c);",
