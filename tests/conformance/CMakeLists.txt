@@ -10,3 +10,8 @@ endforeach()
 target_link_options(device_test PRIVATE
   LINKER:--wrap=vkAllocateMemory,--wrap=vkCmdPipelineBarrier2,--wrap=vkCreatePipelineCache
   LINKER:--wrap=vkGetPhysicalDeviceFeatures2,--wrap=vkQueueSubmit2,--wrap=vkWaitSemaphores)
+
+add_executable(parse_tool parse_tool.cc)
+target_link_libraries(parse_tool PRIVATE kiln_lang)
+kiln_precompile(parse_tool proto)
+add_dependencies(tests parse_tool)

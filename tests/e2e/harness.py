@@ -1,6 +1,6 @@
 """Starts a real kilnd and talks to it with grpcio and NumPy.
 
-Importing this module generates the Python stubs from the protos. Typical use, with the `daemon`
+Importing this module builds the Python stubs from the protos. Typical use, with the `daemon`
 fixture of conftest.py:
 
     result = daemon.run(source, "saxpy", a=2.0, x=x, y=y)
@@ -15,47 +15,67 @@ import dataclasses
 import importlib
 import os
 import re
-import shutil
 import signal
 import subprocess
-import sys
-import tempfile
 import time
+import types
 import urllib.request
 import uuid
 from pathlib import Path
 
 import grpc
 import numpy as np
-from google.protobuf import json_format, struct_pb2
+from google.protobuf import descriptor_pb2, descriptor_pool, json_format, struct_pb2
+from google.protobuf.internal import builder
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = (ROOT / os.environ.get("KILN_BUILD", "build")).resolve() / "bin"
 # Long enough for a loaded machine: it only keeps a broken daemon from hanging the suite.
 PATIENCE = 120
+# KILN_TEST_VALIDATE=0 is for machines that have no validation layers.
+VALIDATE = [] if os.environ.get("KILN_TEST_VALIDATE") == "0" else ["--validate"]
 
 
-def _generate_stubs():
-    with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(
-            [
-                "protoc",
-                f"--proto_path={ROOT / 'proto'}",
-                f"--python_out={folder}",
-                f"--grpc_out={folder}",
-                f"--plugin=protoc-gen-grpc={shutil.which('grpc_python_plugin')}",
-                *(ROOT / "proto/kiln/v1").glob("*.proto"),
-            ],
-            check=True,
-        )
-        sys.path.insert(0, folder)
-        names = ["array_pb2", "compute_pb2", "compute_pb2_grpc", "error_pb2", "ir_pb2"]
-        modules = [importlib.import_module(f"kiln.v1.{name}") for name in names]
-        sys.path.remove(folder)
-        return modules
+def _descriptors():
+    """A machine with no protoc is given them, as kiln.binpb in the build folder."""
+    given = BIN.parent / "kiln.binpb"
+    if given.exists():
+        return given.read_bytes()
+    command = ["protoc", f"--proto_path={ROOT / 'proto'}", "--descriptor_set_out=/dev/stdout"]
+    return subprocess.check_output([*command, *(ROOT / "proto/kiln/v1").glob("*.proto")])
 
 
-array_pb2, pb, pb_grpc, error_pb2, ir_pb2 = _generate_stubs()
+def _load_protos(*names):
+    """What protoc's Python modules would hold. Those run on only some versions of protobuf."""
+    modules = {}
+    for file in descriptor_pb2.FileDescriptorSet.FromString(_descriptors()).file:
+        for dependency in file.dependency:
+            if dependency.startswith("google/"):
+                importlib.import_module(f"google.protobuf.{Path(dependency).stem}_pb2")
+        module = modules[Path(file.name).stem] = types.ModuleType(Path(file.name).stem)
+        module.DESCRIPTOR = descriptor_pool.Default().AddSerializedFile(file.SerializeToString())
+        builder.BuildTopDescriptorsAndMessages(module.DESCRIPTOR, module.__name__, vars(module))
+    return [modules[name] for name in names]
+
+
+array_pb2, pb, error_pb2, ir_pb2 = _load_protos("array", "compute", "error", "ir")
+
+
+class ComputeServiceStub:
+    def __init__(self, channel):
+        service = pb.DESCRIPTOR.services_by_name["ComputeService"]
+        for method in service.methods:
+            sides = [method.client_streaming, method.server_streaming]
+            connect = getattr(channel, "_".join("stream" if side else "unary" for side in sides))
+            request = getattr(pb, method.input_type.name)
+            response = getattr(pb, method.output_type.name)
+            path = f"/{service.full_name}/{method.name}"
+            setattr(
+                self, method.name, connect(path, request.SerializeToString, response.FromString)
+            )
+
+
+pb_grpc = types.SimpleNamespace(ComputeServiceStub=ComputeServiceStub)
 
 _DTYPES = {
     np.dtype(code): array_pb2.Dtype.Value(f"DTYPE_{name}")
@@ -194,7 +214,7 @@ class Daemon:
 
     def __init__(self, folder, *flags, listen="127.0.0.1:0", stdin=None):
         self._log = Path(folder) / f"kilnd-{uuid.uuid4().hex}.log"
-        command = [BIN / "kilnd", "--validate", "--listen", listen]
+        command = [BIN / "kilnd", *VALIDATE, "--listen", listen]
         command += ["--metrics-listen", "127.0.0.1:0", *flags]
         environment = os.environ | {"XDG_CACHE_HOME": str(folder)}
         with self._log.open("w") as log:

@@ -1,0 +1,1 @@
+"""What a Kiln program means, in plain and slow Python that shares nothing with the compiler."""

@@ -1,0 +1,213 @@
+"""Inputs that break systems of this kind, with their right results written out."""
+
+import math
+
+import numpy as np
+import pytest
+from device import Device, download
+from harness import Daemon, fails, pb
+from reference.arrays import Array
+from reference.scalars import make
+
+
+@pytest.fixture
+def workspace(device):
+    with device.workspace() as opened:
+        yield opened
+
+
+def evaluate(workspace, text, dtype, **operands):
+    """The expression for each element of the operands, which come from arrays."""
+    arrays = {f"{name}s": np.array(values, dtype) for name, values in operands.items()}
+    source = f"""kernel main<T>({", ".join(f"{name}: [n]T" for name in arrays)}, r: out [n]T) {{
+      parallel i in 0..n {{ {" ".join(f"let {x} = {x}s[i];" for x in operands)} r[i] = {text}; }}
+    }}"""
+    return workspace.run(source, **arrays)["r"].tolist()
+
+
+MATMUL = """kernel main(a: [m, k]f32, b: [k, n]f32, c: out [m, n]f32) {
+  parallel i in 0..m, j in 0..n, p in 0..k { c[i, j] += a[i, p] * b[p, j]; }
+}"""
+
+
+@pytest.mark.parametrize("shape", [(0,), (3, 0)])
+def test_empty_arrays(workspace, shape):
+    source = "kernel main(x: [..s]f32, y: out [..s]f32) { parallel i in 0..s { y[i] = x[i]; } }"
+    workspace.upload("x", np.zeros(shape, "f4"))
+    workspace.run(source, x="@x", y="@y")
+    assert workspace.download("y").shape == shape
+
+
+def test_matmul_with_no_inner_axis_gives_zeros(workspace):
+    workspace.upload("c", np.ones((2, 3), "f4"))
+    workspace.run(MATMUL, a=np.zeros((2, 0), "f4"), b=np.zeros((0, 3), "f4"), c="@c")
+    assert workspace.download("c").tolist() == [[0] * 3] * 2
+
+
+@pytest.mark.parametrize(
+    ("count", "rest"),
+    [
+        (65_535 * 256 + 1, "{ parallel i in 0..n { y[i] += 1; } }"),
+        # The loop keeps it to one element for each thread.
+        (65_535 * 256 + 1, "{ parallel i in 0..n { for k in 0..min(n, 1) { y[i] += 1; } } }"),
+        (70_000 * 3, "groups(1, 70000) threads(3) { y[group_id.y * 3 + thread_id.x] += 1; }"),
+    ],
+    ids=["vectorised", "plain", "groups"],
+)
+def test_a_grid_past_the_device_s_limit_writes_each_element_once(workspace, count, rest):
+    y = workspace.run(f"kernel main(n: index, y: out [n]u8) {rest}", n=count)["y"]
+    assert y.shape == (count,)
+    assert (y == 1).all()
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("u8", 2**31 + 4), ("f32", 2**29 + 1)])
+def test_an_array_past_2_gib(device, workspace, dtype, count):
+    numpy_type = np.dtype({"u8": "u1", "f32": "f4"}[dtype])
+    size = count * numpy_type.itemsize
+    request = pb.CreateArrayRequest(name="y", dtype=f"DTYPE_{dtype.upper()}", shape=[count])
+    if size > min(device.info.limits["max_array_bytes"], device.info.memory_capacity_bytes):
+        with fails("RESOURCE_EXHAUSTED", device.info.name):
+            workspace.call("CreateArray", request)
+        return
+    workspace.call("CreateArray", request)
+    source = f"""kernel main(y: mut [n]{dtype}, total: out []u64) {{
+      parallel i in 0..n {{ y[i] += {dtype}(i % 251 + 1); }}
+      parallel i in 0..n {{ total[] += u64(y[n - 1 - i]); }}
+    }}"""
+    rounds, rest = divmod(count, 251)
+    assert workspace.run(source, y="@y")["total"] == rounds * sum(range(252)) + sum(range(rest + 1))
+    tail = download(workspace, "y", offset=size - 8 * numpy_type.itemsize)
+    assert np.frombuffer(tail, numpy_type).tolist() == [
+        i % 251 + 1 for i in range(count - 8, count)
+    ]
+
+
+@pytest.mark.parametrize("dtype", ["i2", "i4", "i8"])
+def test_integer_division(workspace, dtype):
+    low = np.iinfo(dtype).min
+    operands = {"a": [-1, -5, -768, -769, 7, low], "b": [768] * 4 + [0, -1]}
+    assert evaluate(workspace, "a % b", dtype, **operands) == [-1, -5, 0, -1, 0, 0]
+    assert evaluate(workspace, "a % 768", dtype, **operands)[:4] == [-1, -5, 0, -1]
+    assert evaluate(workspace, "a / b", dtype, **operands) == [0, 0, -1, -1, 0, low]
+
+
+def test_pow_and_tanh_at_their_edges(workspace):
+    assert evaluate(workspace, "pow(a, b)", "f4", a=[-2, 0], b=[3, 0]) == [-8, 1]
+    assert evaluate(workspace, "tanh(a)", "f4", a=[100, -100]) == [1, -1]
+
+
+@pytest.mark.parametrize("text", ["atan2(a, 0.7)", "exp(a)", "log(a)", "sin(a)"])
+def test_f64_math_is_accurate_to_f64(workspace, text):
+    values = [0.1, 2.5, 33.3]
+    wanted = [eval(text, vars(math), {"a": a}) for a in values]
+    assert evaluate(workspace, text, "f8", a=values) == pytest.approx(wanted, rel=1e-15, abs=0)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "i8", "f16"])
+def test_narrow_neighbours_are_not_disturbed(device, dtype):
+    source = f"""kernel main(x: [n]{dtype}, y: mut [n]{dtype}) groups(n) threads(1) {{
+      y[group_id.x] = x[group_id.x];
+    }}
+    kernel loop(x: [n]{dtype}, y: mut [n]{dtype}) {{ parallel i in 0..n {{ y[i] = x[i]; }} }}"""
+    for text in (source, source.replace("main", "other").replace("loop", "main")):
+        for length in (1, 3, 5):
+            x = Array.of(dtype, [0, 1, 0, 0, 1][:length])
+            for offset in (0, 1):
+                y = Array.of(dtype, [7] * 8).but(shape=(length,), offset=offset)
+                wanted = Array.of(dtype, ([7] * offset + x.buffer + [7] * 8)[:8])
+                assert device.run(text, {"x": x, "y": y})["y"].buffer == wanted.buffer
+
+
+def test_one_thread_counts_to_100000(workspace):
+    source = """kernel main(n: index, r: out [2]f32) {
+      parallel once in 0..1 {
+        var a = 0.0;
+        var b = 0.0;
+        for i in 0..n { a += 1.0; }
+        while b < f32(n) { b += 1.0; }
+        r[0] = a;
+        r[1] = b;
+      }
+    }"""
+    assert workspace.run(source, n=100_000)["r"].tolist() == [100_000] * 2
+
+
+@pytest.mark.parametrize("place", ["parallel once in 0..1", "if true"], ids=["device", "graph"])
+def test_loops_that_span_all_of_index(workspace, place):
+    source = f"""graph main(start: index, end: index, by: index, r: out [2]index) {{
+      {place} {{ for i in start..end step by {{ r[0] = r[0] + 1; r[1] = i; }} }}
+    }}"""
+    low, high = -(2**63), 2**63 - 1
+    for bounds in [(low, high, 2**62), (high, low, low), (low, high, high), (high - 5, high, 4)]:
+        result = workspace.run(source, **dict(zip(["start", "end", "by"], bounds, strict=True)))
+        assert result["r"].tolist() == [len(range(*bounds)), range(*bounds)[-1]]
+
+
+def test_arithmetic_is_not_simplified(workspace):
+    assert math.isnan(*evaluate(workspace, "x * 0.0", "f4", x=[math.nan]))
+    assert evaluate(workspace, "(x + 1e8) - 1e8", "f4", x=[1]) == [0]
+
+
+def test_an_index_squared_passes_32_bits(workspace):
+    source = "kernel main(n: index, r: out [n]index) { parallel i in 0..n { r[i] = i * i; } }"
+    assert workspace.run(source, n=50_001)["r"][-1] == 2_500_000_000
+
+
+def test_a_sum_into_few_bins_keeps_its_precision(workspace):
+    source = """kernel main(x: [n]f32, bin: [n]u8, sums: out [8]f32) {
+      parallel i in 0..n { sums[bin[i]] += x[i]; }
+    }"""
+    x = np.random.default_rng(0).normal(100, 1, 5_000_000).astype("f4")
+    sums = workspace.run(source, x=x, bin=np.full(x.size, 3, "u1"))["sums"]
+    assert sums[3] / x.size == pytest.approx(x.mean(dtype="f8"), rel=1e-4)
+
+
+def test_a_tree_reduction_repeats_exactly(workspace):
+    source = "kernel main(x: [n]f32, sum: out []f32) { parallel i in 0..n { sum[] += x[i]; } }"
+    workspace.upload("x", np.random.default_rng(0).normal(size=1_000_003).astype("f4"))
+    assert len({workspace.run(source, x="@x")["sum"].item() for _ in range(5)}) == 1
+
+
+def test_a_grid_sized_on_the_device(device):
+    source = """kernel rows(count: []i32, y: mut [n, 4]i32) groups(count[]) threads(4) {
+      shared row: [4]i32;
+      row[thread_id.x] += i32(global_id.x);
+      barrier();
+      y[group_id.x, thread_id.x] += row[3 - thread_id.x];
+    }
+    graph main(wanted: i32, y: mut [n, 4]i32) {
+      var count: []i32;
+      parallel i in 0..n { count[] += i32(i < index(wanted)); }
+      parallel i in 0..count[], j in 0..4 { y[i, j] += 1; }
+      rows(count, y);
+    }"""
+    # The last is more than the groups that are launched for a size not yet known.
+    for wanted in (0, 3, 1100):
+        device.check(source, {"wanted": make("i32", wanted), "y": Array.zeros("i32", 1101, 4)})
+
+
+def check_sums(device):
+    by_subgroup = """kernel main(a: [m, k]f32, b: [k, n]f32, c: out [m, n]f32)
+        groups(n, m) threads(64) {
+      var sum = 0.0;
+      for p in thread_id.x..k step 64 { sum += a[group_id.y, p] * b[p, group_id.x]; }
+      sum = subgroup_add(sum);
+      if lane_id == 0 { c[group_id.y, group_id.x] += sum; }
+    }"""
+    total = "kernel main(a: [..s]f32, sum: out []f32) { parallel i in 0..s { sum[] += a[i]; } }"
+    a, b = np.random.default_rng(0).random((2, 70, 70), "f4")
+    with device.workspace() as workspace:
+        for source in (MATMUL, by_subgroup):
+            np.testing.assert_allclose(workspace.run(source, a=a, b=b)["c"], a @ b, rtol=1e-5)
+        assert workspace.run(total, a=a)["sum"] == pytest.approx(a.sum(dtype="f8"), rel=1e-6)
+
+
+def test_reductions_and_matmul_at_each_subgroup_size(device, tmp_path, monkeypatch):
+    """Only lavapipe lets its size be chosen."""
+    check_sums(device)
+    for size in (4, 8, 16) if "llvmpipe" in device.info.model else ():
+        monkeypatch.setenv("LP_NATIVE_VECTOR_WIDTH", str(32 * size))
+        with Daemon(tmp_path) as daemon:
+            resized = Device(daemon, device.info.name)
+            assert resized.subgroup_size == size
+            check_sums(resized)
