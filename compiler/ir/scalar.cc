@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 namespace kiln::ir {
 namespace {
@@ -45,6 +46,13 @@ double DecodeHalf(DType dtype, uint64_t bits) {
 // Rounds once: going through a double could round a 64-bit integer twice.
 template <typename Integer>
 Scalar IntegerToFloat(DType dtype, Integer value) {
+  if (Bytes(dtype) == 2) {
+    // The bits that a float would round away are gathered into the last one that it keeps.
+    const int width =
+        std::bit_width(static_cast<uint64_t>(std::cmp_less(value, 0) ? ~value : value));
+    const Integer dropped = (Integer{1} << std::max(width - 24, 0)) - 1;
+    value = (value | ((value & dropped) + dropped)) & ~dropped;
+  }
   return Scalar::FromDouble(
       dtype, dtype == DType::kF64 ? static_cast<double>(value) : static_cast<float>(value));
 }

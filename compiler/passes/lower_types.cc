@@ -33,6 +33,24 @@ ir::Type Kept(ir::Type type) {
   return type;
 }
 
+// To f32, on the way to `half`. The bits that f32 would round away are gathered into the last one
+// that it keeps, or a value just past a tie in `half` would become that tie.
+Expr TowardsHalf(Expr value, DType half) {
+  const auto gather = [](Expr bits, Expr dropped) {
+    return (bits | ((bits & dropped) + dropped)) & ~dropped;
+  };
+  const DType dtype = value.dtype();
+  if (dtype == DType::kF64) {
+    const Expr bits = value.BitsAs(DType::kU64);
+    value = gather(bits, bits.Like((1 << 29) - 1)).BitsAs(dtype);
+  } else if (half == DType::kBF16 && ir::IsInteger(dtype) && ir::Bits(dtype) > 24) {
+    const Expr excess = (ir::IsSigned(dtype) ? (value < 0).Select(~value, value) : value) >> 24;
+    const Expr count = value.Like(ir::Bits(dtype)) - excess.Apply(Op::kClz);
+    value = gather(value, (value.Like(1) << count) - 1);
+  }
+  return value.As(DType::kF32);
+}
+
 class TypeLowerer {
  public:
   explicit TypeLowerer(const ir::Kernel& kernel)
@@ -92,7 +110,7 @@ class TypeLowerer {
       const Expr value = KeptValue(old);
       operands.push_back(Old(old) == DType::kBF16
                              ? (value.As(DType::kU32) << 16).BitsAs(DType::kF32)
-                             : value.As(DType::kF32));
+                             : TowardsHalf(value, result));
     }
     const Expr wide(builder_, builder_.Emit(instruction.op, {IsHalf(result) ? DType::kF32 : result},
                                             std::move(operands), instruction.immediate));
