@@ -111,6 +111,14 @@ Expr FloatToInteger(Expr x, DType to) {
                             (x <= low).Select(whole.Like(Scalar::Lowest(to)), whole));
 }
 
+// Lavapipe's own instructions are wrong in f64: it rounds 1.5 to 1, and leaves a large number its
+// fraction. From 2^52 on every f64 is whole, so adding that pushes the fraction out.
+Expr WholePart(Op op, Expr magnitude) {
+  if (op == Op::kTrunc) return magnitude.Apply(Op::kFloor);
+  const Expr whole = Real(magnitude, 0x1p52);
+  return (magnitude < whole).Select(magnitude + whole - whole, magnitude);
+}
+
 std::optional<Expr> LowerFloat(Op op, Expr a, Expr b) {
   const auto magnitude = [&] { return a.Apply(Op::kAbs); };
   switch (op) {
@@ -129,6 +137,10 @@ std::optional<Expr> LowerFloat(Op op, Expr a, Expr b) {
       return magnitude() == a.Like(Scalar::Highest(a.dtype()));
     case Op::kIsFinite:
       return magnitude() < a.Like(Scalar::Highest(a.dtype()));
+    case Op::kRound:
+    case Op::kTrunc:
+      if (a.dtype() != DType::kF64) return std::nullopt;
+      return LowerFloat(Op::kCopysign, WholePart(op, magnitude()), a);
     case Op::kRsqrt:
       if (a.dtype() != DType::kF64) return std::nullopt;
       return a.Like(1) / a.Apply(Op::kSqrt);
