@@ -28,15 +28,15 @@ ir::Kernel NormalizeLoops(const ir::Kernel& kernel, const Context& /*context*/) 
     const Expr step(builder, rewriter[loop.operands[2]]);
     const Expr down = step < 0;
     const Expr runs = down.Select(end < start, (start < end) & (step != 0));
-    Expr distance = down.Select(start - end, end - start);
-    Expr stride = step.Apply(Op::kAbs);
+    const Expr distance = down.Select(start - end, end - start);
+    const Expr stride = step.Apply(Op::kAbs);
     const auto modest = [&](Value old) { return ranges[old].Fits(DType::kI32); };
-    if (!std::ranges::all_of(loop.operands, modest)) {
-      stride = stride.As(DType::kU64);
-      distance = distance.As(DType::kU64).Apply(Op::kMin, std::numeric_limits<int64_t>::max());
-    }
-    const Expr trips =
-        runs.Select(distance.Apply(Op::kCeilDiv, stride).As(DType::kIndex), step.Like(0));
+    const Expr count = std::ranges::all_of(loop.operands, modest)
+                           ? distance.Apply(Op::kCeilDiv, stride)
+                           : distance.As(DType::kU64)
+                                 .Apply(Op::kCeilDiv, stride.As(DType::kU64))
+                                 .Apply(Op::kMin, std::numeric_limits<int64_t>::max());
+    const Expr trips = runs.Select(count.As(DType::kIndex), step.Like(0));
     builder.For(step.Like(0), trips, step.Like(1), [&](Value label, Value trip) {
       const Expr counter = start + Expr(builder, trip) * step;
       rewriter.Map(loop.blocks[0].arguments[0], label);
