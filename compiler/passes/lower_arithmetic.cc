@@ -149,6 +149,12 @@ std::optional<Expr> LowerFloat(Op op, Expr a, Expr b) {
   }
 }
 
+// Lavapipe gives 0 for any quotient with an operand that it finds to be a constant zero.
+Expr DivideWithZeros(Expr a, Expr b) {
+  const Expr size = (b == 0).Select(Real(b, INFINITY), b.Apply(Op::kIsNan).Select(b, b.Like(1)));
+  return ((a == 0) | (b == 0)).Select(a * *LowerFloat(Op::kCopysign, size, b), a / b);
+}
+
 std::optional<Expr> LowerInteger(Op op, Expr a, Expr b, Interval as, Interval bs,
                                  bool known_at_launch) {
   const int width = ir::Bits(a.dtype());
@@ -205,6 +211,10 @@ ir::Kernel LowerArithmetic(const ir::Kernel& kernel, const Context& context) {
     const Expr a(builder, rewriter[instruction.operands.front()]);
     const Expr b(builder, rewriter[instruction.operands.back()]);
     const bool floats = ir::IsFloat(a.dtype());
+    const auto is_zero = [&](Expr value) {
+      const std::optional<Scalar> constant = builder.AsConstant(value);
+      return constant && constant->AsDouble() == 0;
+    };
 
     std::optional<Expr> lowered;
     if (op == Op::kWithin) {
@@ -221,6 +231,8 @@ ir::Kernel LowerArithmetic(const ir::Kernel& kernel, const Context& context) {
           static_cast<Op>(instruction.immediate) != Op::kMul) {
         lowered = SubgroupExtreme(builder, instruction, a);
       }
+    } else if (floats && op == Op::kDiv && (is_zero(a) || is_zero(b))) {
+      lowered = DivideWithZeros(a, b);
     } else if (floats) {
       lowered = LowerFloat(op, a, b);
     } else {
