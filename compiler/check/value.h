@@ -186,6 +186,12 @@ struct Place {
   std::optional<Reg> choice;
 };
 
+template <typename T, typename Variant>
+inline constexpr bool kIsAlternative = false;
+template <typename T, typename... Alternatives>
+inline constexpr bool kIsAlternative<T, std::variant<Alternatives...>> =
+    (std::is_same_v<T, Alternatives> || ...);
+
 // Immutable and cheap to copy. The default is poison: the value of an expression whose error has
 // been reported, or that depends on an open generic. Whatever uses poison gives poison, silently.
 class Value {
@@ -195,8 +201,8 @@ class Value {
   Value() = default;
   // NOLINTBEGIN(google-explicit-constructor): each alternative is a value.
   template <typename T>
-  requires std::is_constructible_v<Variant, std::in_place_type_t<T>, T> Value(T value)
-      : held_(Hold(Variant(std::in_place_type<T>, std::move(value)))) {}
+    requires kIsAlternative<T, Variant>
+  Value(T value) : held_(Hold(Variant(std::in_place_type<T>, std::move(value)))) {}
   template <typename T>
   Value(std::optional<T> value) : Value(value ? Value(*std::move(value)) : Value()) {}
   // NOLINTEND(google-explicit-constructor)

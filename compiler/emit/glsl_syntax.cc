@@ -103,7 +103,7 @@ std::string Literal(ir::Scalar value) {
     // Decimal only where no compiler could read it differently.
     const double real = value.AsDouble();
     if (dtype == DType::kF32 && (std::isnormal(static_cast<float>(real)) || value.bits() == 0)) {
-      return absl::StrFormat(real < 0 ? "(%#.9g)" : "%#.9g", real);
+      return real < 0 ? absl::StrFormat("(%#.9g)", real) : absl::StrFormat("%#.9g", real);
     }
     const DType bits = ir::UnsignedOfSize(ir::Bytes(dtype));
     return Bitcast(dtype, bits, Literal(ir::Scalar::FromBits(bits, value.bits())));
