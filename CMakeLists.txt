@@ -13,6 +13,8 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 
 option(KILN_TESTS "Define the tests and benchmarks" ON)
 
+# gRPC asks for this too, but late: the second configure would add -pthread and rebuild everything.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(absl CONFIG REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 find_package(gRPC CONFIG REQUIRED)
