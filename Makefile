@@ -1,13 +1,14 @@
 # A thin front for the CMake presets. docs/building.md describes the targets.
 SHELL := bash
 PREFIX ?= /usr/local
+FUZZ_SECONDS ?= 600
 export PATH := $(CURDIR)/.toolchain/build/bin:$(PATH)
 
 # $(call build,PRESET,DIRECTORY,TARGETS)
 build = cmake --preset $(1) --log-level=WARNING >/dev/null && cmake --build $(2) --target $(3)
 CTEST := ctest --output-on-failure --no-tests=error --timeout 900 --test-dir
 
-.PHONY: all demo test test-full lint format bench dist install clean toolchain lint-toolchain
+.PHONY: all demo test test-full fuzz lint format bench dist install clean toolchain lint-toolchain
 # The targets share build folders, and Ninja uses every core already.
 .NOTPARALLEL:
 
@@ -27,6 +28,12 @@ test-full: test
 	$(call build,sanitize,build-sanitize,all tests)
 	$(CTEST) build-sanitize
 	KILN_BUILD=build-sanitize python -m pytest -m 'not slow'
+	$(MAKE) fuzz FUZZ_SECONDS=30
+
+fuzz: toolchain lint-toolchain
+	$(call build,fuzz,build-fuzz,all)
+	tests/fuzz/run.sh $(FUZZ_SECONDS) source_fuzzer
+	tests/fuzz/run.sh $(FUZZ_SECONDS) wire_fuzzer
 
 lint: toolchain lint-toolchain
 	tools/lint.sh
@@ -46,7 +53,7 @@ install: all
 	cmake --install build --strip --prefix "$(PREFIX)"
 
 clean:
-	rm -rf build build-lint build-sanitize demo-output dist
+	rm -rf build build-fuzz build-lint build-sanitize demo-output dist
 
 toolchain:
 	@tools/toolchain.sh build environment.yml

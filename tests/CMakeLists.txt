@@ -15,3 +15,4 @@ endfunction()
 
 add_subdirectory(unit)
 add_subdirectory(conformance)
+add_subdirectory(fuzz)

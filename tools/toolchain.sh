@@ -39,7 +39,7 @@ fi
 
 echo "Creating .toolchain/$name from $file"
 # Packages keep their files' old dates, so Ninja would not notice that they had changed.
-if [[ -e $prefix && $name == build ]]; then rm -rf build build-lint build-sanitize; fi
+if [[ -e $prefix && $name == build ]]; then rm -rf build build-fuzz build-lint build-sanitize; fi
 rm -rf "$prefix"
 CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
   "$client" env create --quiet --prefix "$prefix" --file "$file"
