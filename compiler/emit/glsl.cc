@@ -27,8 +27,9 @@ constexpr std::string_view kPreamble =
     ;
 
 // SPIR-V's numbers for the capability and the execution mode SignedZeroInfNanPreserve.
+// CompileGlsl extends it to the other widths.
 constexpr std::string_view kPreserveSpecialValues =
-    "spirv_execution_mode(capabilities = [4466], 4461, ";
+    "spirv_execution_mode(capabilities = [4466], 4461, 32);\n";
 
 class GlslWriter {
  public:
@@ -50,7 +51,7 @@ class GlslWriter {
     std::string text(kPreamble);
     if (has_tiles_) text += "\n#pragma use_vulkan_memory_model";
     absl::StrAppend(&text, "\nlayout(local_size_x = ", kernel_.threads[0], ") in;\n");
-    for (const int bits : float_bits_) absl::StrAppend(&text, kPreserveSpecialValues, bits, ");\n");
+    text += kPreserveSpecialValues;
     if (!direct)
       absl::StrAppend(
           &text,
@@ -70,7 +71,6 @@ class GlslWriter {
 
   const std::string& NewName(Value value) {
     const ir::Type type = kernel_.types[value];
-    if (ir::IsFloat(type.dtype)) float_bits_.insert(ir::Bits(type.dtype));
     has_tiles_ |= type.kind == ir::Type::Kind::kTile;
     return names_[value] = StrCat("v", next_name_++);
   }
@@ -331,7 +331,6 @@ class GlslWriter {
   bool has_barriers_ = false;
   bool has_tiles_ = false;
   std::set<Value> loaded_;
-  std::set<int> float_bits_ = {32};
 
   std::vector<std::string> names_;
   int next_name_ = 0;

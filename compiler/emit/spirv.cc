@@ -9,6 +9,28 @@
 #include "absl/strings/str_cat.h"
 
 namespace kiln::codegen {
+namespace {
+
+// The execution mode SignedZeroInfNanPreserve holds for one width of float, and glslang keeps only
+// one mode of a kind. So the one for 32 bits is repeated here for each other width in the module.
+void PreserveEveryWidth(std::vector<uint32_t>& spirv) {
+  constexpr size_t kHeaderWords = 5;
+  // An instruction's first word has its length above its opcode.
+  constexpr uint32_t kExecutionMode = 4U << 16 | 16;
+  constexpr uint32_t kTypeFloat = 3U << 16 | 22;
+  constexpr uint32_t kPreserve = 4461;
+  size_t mode = 0;
+  std::vector<uint32_t> more;
+  for (size_t at = kHeaderWords; at < spirv.size(); at += spirv[at] >> 16) {
+    if (spirv[at] == kExecutionMode && spirv[at + 2] == kPreserve) mode = at;
+    if (spirv[at] == kTypeFloat && spirv[at + 2] != 32 && mode != 0) {
+      more.insert(more.end(), {kExecutionMode, spirv[mode + 1], kPreserve, spirv[at + 2]});
+    }
+  }
+  spirv.insert(spirv.begin() + static_cast<ptrdiff_t>(mode), more.begin(), more.end());
+}
+
+}  // namespace
 
 absl::StatusOr<std::vector<uint32_t>> CompileGlsl(const std::string& source) {
   static const bool initialized = glslang::InitializeProcess();
@@ -31,6 +53,7 @@ absl::StatusOr<std::vector<uint32_t>> CompileGlsl(const std::string& source) {
   glslang::SpvOptions options;
   options.disableOptimizer = true;
   glslang::GlslangToSpv(*program.getIntermediate(EShLangCompute), spirv, &options);
+  PreserveEveryWidth(spirv);
 
   std::string problem;
   spvtools::SpirvTools tools(SPV_ENV_VULKAN_1_3);

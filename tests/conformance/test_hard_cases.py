@@ -148,6 +148,17 @@ def test_arithmetic_is_not_simplified(workspace):
     assert evaluate(workspace, "(x + 1e8) - 1e8", "f4", x=[1]) == [0]
 
 
+def test_every_width_of_float_in_a_kernel_keeps_nan(workspace):
+    source = """kernel main(a: mut [n]f16, b: mut [n]f32, c: mut [n]f64) {
+      parallel i in 0..n { a[i] *= 0.0; b[i] *= 0.0; c[i] *= 0.0; }
+    }"""
+    given = {
+        name: np.full(1, np.nan, f"f{size}") for name, size in {"a": 2, "b": 4, "c": 8}.items()
+    }
+    result = workspace.run(source, **given)
+    assert [math.isnan(result[name][0]) for name in given] == [True] * 3
+
+
 def test_an_index_squared_passes_32_bits(workspace):
     source = "kernel main(n: index, r: out [n]index) { parallel i in 0..n { r[i] = i * i; } }"
     assert workspace.run(source, n=50_001)["r"][-1] == 2_500_000_000
