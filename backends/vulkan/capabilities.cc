@@ -182,6 +182,7 @@ void DescribeShaders(const Properties& properties, Capabilities& device) {
   target.max_threads = threads;
   // A CPU runs its threads one after another, and reads the flag cheaply.
   if (!device.info.gpu) target.poll_interval = 1 << 13;
+  target.lavapipe = properties.v12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE;
   target.shared_bytes = limits.maxComputeSharedMemorySize;
   target.push_constant_bytes = std::min(limits.maxPushConstantsSize, kMaxPushConstantBytes);
 }

@@ -31,6 +31,12 @@ constexpr std::string_view kPreamble =
 constexpr std::string_view kPreserveSpecialValues =
     "spirv_execution_mode(capabilities = [4466], 4461, 32);\n";
 
+// Lavapipe loads from an address that all lanes share even where none of them runs, so a load
+// behind a failed test could crash the daemon. This zero, which it must take to differ between
+// lanes, is added to every load's offset.
+constexpr std::string_view kUnevenZero =
+    "int uneven_zero = int(gl_LocalInvocationIndex & uint(uint64_t(args.status)) & 1u);";
+
 class GlslWriter {
  public:
   GlslWriter(const ir::Kernel& kernel, const Arguments& arguments)
@@ -46,6 +52,8 @@ class GlslWriter {
     const bool direct = abi::FitsPushConstants(arguments_.slots.size(), arguments_.scalar_bytes,
                                                target.push_constant_bytes);
     const std::string members = ReadArguments(direct ? "args." : "args.rest.");
+    uneven_loads_ = target.lavapipe;
+    if (uneven_loads_) Line(kUnevenZero);
     WriteBlock(kernel_.body);
 
     std::string text(kPreamble);
@@ -125,7 +133,8 @@ class GlslWriter {
   std::string Element(const Instruction& access, DType dtype, size_t count = 1,
                       bool array = false) {
     const Value memory = access.operands[0];
-    const std::string& offset = names_[access.operands[2]];
+    std::string offset = names_[access.operands[2]];
+    if (uneven_loads_ && access.op == Op::kLoad) offset += " + uneven_zero";
     if (kernel_.types[memory].kind != ir::Type::Kind::kGlobal)
       return StrCat(names_[memory], "[int(", offset, ")]");
     return StrCat(Reference(*values_.Source(memory), dtype, count, array), "(", names_[memory],
@@ -330,6 +339,7 @@ class GlslWriter {
   analysis::Values values_;
   bool has_barriers_ = false;
   bool has_tiles_ = false;
+  bool uneven_loads_ = false;
   std::set<Value> loaded_;
 
   std::vector<std::string> names_;

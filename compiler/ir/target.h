@@ -37,6 +37,8 @@ struct Target {
   int push_constant_bytes = 128;
   // About how many instructions a thread's loops run between two looks at the stop flag.
   int poll_interval = 1 << 18;
+  // Lavapipe has faults that are too dear to work around on every device.
+  bool lavapipe = false;
 };
 
 }  // namespace kiln::ir

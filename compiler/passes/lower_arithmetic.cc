@@ -111,6 +111,11 @@ Expr FloatToInteger(Expr x, DType to) {
                             (x <= low).Select(whole.Like(Scalar::Lowest(to)), whole));
 }
 
+Expr CopySign(Expr size, Expr from) {
+  const Expr sign = ToBits(size).Like(1) << (ir::Bits(size.dtype()) - 1);
+  return FromBits(size.dtype(), (ToBits(size) & ~sign) | (ToBits(from) & sign));
+}
+
 // Lavapipe's own instructions are wrong in f64: it rounds 1.5 to 1, and leaves a large number its
 // fraction. From 2^52 on every f64 is whole, so adding that pushes the fraction out.
 Expr WholePart(Op op, Expr magnitude) {
@@ -129,10 +134,8 @@ std::optional<Expr> LowerFloat(Op op, Expr a, Expr b) {
       const Expr nan = (op == Op::kMin || op == Op::kMax ? a : b).Apply(Op::kIsNan);
       return (nan | (op == Op::kMin || op == Op::kFmin ? a < b : b < a)).Select(a, b);
     }
-    case Op::kCopysign: {
-      const Expr sign = ToBits(a).Like(1) << (ir::Bits(a.dtype()) - 1);
-      return FromBits(a.dtype(), (ToBits(a) & ~sign) | (ToBits(b) & sign));
-    }
+    case Op::kCopysign:
+      return CopySign(a, b);
     case Op::kIsInf:
       return magnitude() == a.Like(Scalar::Highest(a.dtype()));
     case Op::kIsFinite:
@@ -140,7 +143,7 @@ std::optional<Expr> LowerFloat(Op op, Expr a, Expr b) {
     case Op::kRound:
     case Op::kTrunc:
       if (a.dtype() != DType::kF64) return std::nullopt;
-      return LowerFloat(Op::kCopysign, WholePart(op, magnitude()), a);
+      return CopySign(WholePart(op, magnitude()), a);
     case Op::kRsqrt:
       if (a.dtype() != DType::kF64) return std::nullopt;
       return a.Like(1) / a.Apply(Op::kSqrt);
@@ -152,7 +155,9 @@ std::optional<Expr> LowerFloat(Op op, Expr a, Expr b) {
 // Lavapipe gives 0 for any quotient with an operand that it finds to be a constant zero.
 Expr DivideWithZeros(Expr a, Expr b) {
   const Expr size = (b == 0).Select(Real(b, INFINITY), b.Apply(Op::kIsNan).Select(b, b.Like(1)));
-  return ((a == 0) | (b == 0)).Select(a * *LowerFloat(Op::kCopysign, size, b), a / b);
+  // A subnormal may equal zero.
+  const Expr flushed = (a == 0).Select(CopySign(a.Like(0), a), a);
+  return ((a == 0) | (b == 0)).Select(flushed * CopySign(size, b), a / b);
 }
 
 std::optional<Expr> LowerInteger(Op op, Expr a, Expr b, Interval as, Interval bs,
@@ -211,10 +216,6 @@ ir::Kernel LowerArithmetic(const ir::Kernel& kernel, const Context& context) {
     const Expr a(builder, rewriter[instruction.operands.front()]);
     const Expr b(builder, rewriter[instruction.operands.back()]);
     const bool floats = ir::IsFloat(a.dtype());
-    const auto is_zero = [&](Expr value) {
-      const std::optional<Scalar> constant = builder.AsConstant(value);
-      return constant && constant->AsDouble() == 0;
-    };
 
     std::optional<Expr> lowered;
     if (op == Op::kWithin) {
@@ -231,7 +232,7 @@ ir::Kernel LowerArithmetic(const ir::Kernel& kernel, const Context& context) {
           static_cast<Op>(instruction.immediate) != Op::kMul) {
         lowered = SubgroupExtreme(builder, instruction, a);
       }
-    } else if (floats && op == Op::kDiv && (is_zero(a) || is_zero(b))) {
+    } else if (floats && op == Op::kDiv && context.target.lavapipe) {
       lowered = DivideWithZeros(a, b);
     } else if (floats) {
       lowered = LowerFloat(op, a, b);

@@ -159,6 +159,46 @@ def test_every_width_of_float_in_a_kernel_keeps_nan(workspace):
     assert [math.isnan(result[name][0]) for name in given] == [True] * 3
 
 
+def test_a_zero_that_only_the_driver_finds_divides_as_zero(workspace):
+    source = """kernel main(x: [n]f32, r: out [2]f32) {
+      parallel i in 0..n { var zeros: [2]f32; r[0] = x[0] / zeros[0]; r[1] = zeros[1] / -x[0]; }
+    }"""
+    assert repr(workspace.run(source, x=[2])["r"].tolist()) == "[inf, -0.0]"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y[i] = x[far];",
+        "if far >= 0 && far < n { y[i] = x[far]; }",
+        "for k in far..n { y[i] += x[k]; }",
+        "if i >= 0 && far != 0 { continue; } y[i] = x[far];",
+        "var few: [100]i32; few[i] = 1; y[i] = few[far];",
+        "y[far] = 1;",
+        "y[i] = atomic_add(x[far], 1);",
+    ],
+)
+def test_a_far_element_that_all_threads_name_is_not_touched(device, body):
+    source = f"kernel main(far: index, x: mut [n]i32, y: out [n]i32) {{ parallel i in 0..n {{ {body} }} }}"
+    for far in (2**30 - 1, 2**44):
+        arrays = {name: Array.zeros("i32", 9) for name in "xy"}
+        device.check(source, arrays | {"far": make("index", far)})
+
+
+def test_a_far_element_of_shared_memory_is_not_touched(device):
+    source = """kernel main(far: index, y: out [8]i32) groups(1) threads(8) {
+      shared few: [8]i32;
+      few[thread_id.x] = 1;
+      barrier();
+      y[thread_id.x] = few[far];
+      barrier();
+      few[far] = 2;
+      barrier();
+      y[thread_id.x] += few[0];
+    }"""
+    assert device.check(source, {"far": make("index", 2**28), "y": Array.zeros("i32", 8)}) is None
+
+
 def test_an_index_squared_passes_32_bits(workspace):
     source = "kernel main(n: index, r: out [n]index) { parallel i in 0..n { r[i] = i * i; } }"
     assert workspace.run(source, n=50_001)["r"][-1] == 2_500_000_000

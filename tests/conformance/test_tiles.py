@@ -110,7 +110,7 @@ def test_shared_memory_and_bounds(device, padding):
         }
         found = device.run(source, arguments | {"row": make("index", 3)})
         assert found["d"].buffer == (a[3:] @ b.T).ravel().tolist()
-        for row, index in [(4, m + 3), (-1, -1)] * padding:
+        for row, index in [(4, m + 3), (-1, -1), (2**29, 2**29)] * padding:
             with fails("OUT_OF_RANGE", f"index {index} ", "of a,", f"extent {m + 3}"):
                 device.run(source, arguments | {"row": make("index", row)})
 
