@@ -56,7 +56,10 @@ def from_bytes(dtype, data):
 
 def _round(dtype, number):
     """The nearest value to a float, integer or Fraction; of two, the even one."""
-    if number == 0 or (isinstance(number, float) and not math.isfinite(number)):
+    if isinstance(number, float) and math.isnan(number):
+        # Kiln has no signalling NaN, which C's `pow` treats differently.
+        return math.nan
+    if number in (0, math.inf, -math.inf):
         return float(number)
     digits, top = FORMATS[dtype]
     exact = abs(Fraction(number))
