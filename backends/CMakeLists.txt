@@ -11,7 +11,6 @@ kiln_library(kiln_backends
        absl::synchronization OpenSSL::Crypto Vulkan::Vulkan ${CMAKE_DL_LIBS})
 target_include_directories(kiln_backends SYSTEM PRIVATE "${KILN_VMA_INCLUDE_DIR}")
 kiln_shader(kiln_backends backends/probe.comp)
-kiln_unity(kiln_backends)
 set_source_files_properties(vulkan/vma.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Programs look for these in ../lib/kiln, so that no path of the build machine is compiled in.

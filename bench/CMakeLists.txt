@@ -1,7 +1,8 @@
 find_package(CLI11 CONFIG REQUIRED)
 
 add_executable(kiln-bench
-  main.cc rows.cc ../client/cli/console.cc ../client/cli/local_daemon.cc)
+  latency.cc main.cc rows.cc ../client/cli/console.cc ../client/cli/local_daemon.cc)
 target_link_libraries(kiln-bench PRIVATE kiln::client absl::cleanup absl::strings CLI11::CLI11)
 kiln_embed(kiln-bench bench/kernels.kiln)
+kiln_embed(kiln-bench bench/stopping.kiln)
 add_dependencies(tests kiln-bench)

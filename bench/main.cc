@@ -1,6 +1,7 @@
 // kiln-bench: the device time of each row, through a daemon and with every check on.
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <chrono>
 #include <exception>
 #include <format>
 #include <iomanip>
@@ -9,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "bench/latency.h"
 #include "bench/rows.h"
 #include "client/cli/local_daemon.h"
 #include "kiln/kiln.h"
@@ -28,6 +30,9 @@ struct Flags {
   std::string device;
   std::optional<int> log2_elements;
   bool json = false;
+  bool cold = false;
+  bool stopping = false;
+  std::optional<int> statements;
 };
 
 struct Measurement {
@@ -37,8 +42,17 @@ struct Measurement {
   double seconds = 0;
 };
 
-Measurement Measure(const Client& client, const Module& module, const Row& row, size_t elements) {
+// NVIDIA's driver lowers an idle card's clocks, and raises them only under sustained Vulkan work,
+// where CUDA holds them up for as long as it has a context.
+void Wake(const Module& module) {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  while (std::chrono::steady_clock::now() < end) module.Run("wake");
+}
+
+Measurement Measure(const Client& client, const Module& module, const Row& row, size_t elements,
+                    bool wake) {
   const Work work = row.prepare(client, elements);
+  if (wake) Wake(module);
   for (int i = 0; i < kWarmUps; ++i) module.Run(row.entry, work.arguments);
   std::vector<double> seconds(kRuns);
   for (double& run : seconds) run = module.Run(row.entry, work.arguments).done.device_seconds;
@@ -85,10 +99,14 @@ void RunAll(const Flags& flags) {
   if (flags.server.empty()) local.emplace(std::stop_token());
   const Client client(local ? local->address() : flags.server, {.device = flags.device});
   const Device device = ChosenDevice(client, flags.device);
+  if (flags.stopping) MeasureStopping(client, device.gpu ? 1 << 20 : 1 << 12);
+  if (flags.statements) MeasureCompiling(client, *flags.statements);
+  if (flags.stopping || flags.statements) return;
   const Module module = client.Compile(kSource, {.file_name = "kernels.kiln"});
   const size_t elements = size_t{1} << flags.log2_elements.value_or(device.gpu ? 28 : 22);
   std::vector<Measurement> rows;
-  for (const Row& row : Rows()) rows.push_back(Measure(client, module, row, elements));
+  for (const Row& row : Rows())
+    rows.push_back(Measure(client, module, row, elements, device.gpu && !flags.cold));
   (flags.json ? PrintJson : PrintTable)(device, rows);
 }
 
@@ -102,6 +120,11 @@ int main(int argc, char** argv) try {
   app.add_option("--device", flags.device, "A device's name or UUID");
   app.add_option("--log2-elements", flags.log2_elements, "The size: 28 on a GPU, otherwise 22")
       ->check(CLI::Range(0, 32));
+  app.add_flag("--cold", flags.cold, "Do not keep a GPU busy for a second before each row");
+  app.add_flag("--stopping", flags.stopping, "Instead, time how soon a deadline stops a kernel");
+  app.add_option("--compiling", flags.statements,
+                 "Instead, time compiling a kernel of this many statements, and ten times that")
+      ->check(CLI::Range(4, 10000));
   app.add_flag("--json", flags.json, "Print JSON instead of a table");
   try {
     app.parse(argc, argv);

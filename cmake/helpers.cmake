@@ -69,10 +69,3 @@ function(kiln_shader target file)
   target_sources(${target} PRIVATE "${output}")
   target_include_directories(${target} PRIVATE "${PROJECT_BINARY_DIR}/embedded")
 endfunction()
-
-# kiln_unity(TARGET): compiles its files as one, except in the tree that clang-tidy reads.
-function(kiln_unity target)
-  if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
-    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  endif()
-endfunction()

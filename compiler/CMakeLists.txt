@@ -23,6 +23,5 @@ kiln_library(kiln_codegen PRECOMPILE proto
     passes/poll_for_stop.cc passes/reduce_updates.cc passes/remove_dead_code.cc passes/rewriter.cc
     passes/vectorize.cc passes/zero_memory.cc
   LINK kiln_frontend glslang::glslang glslang::glslang-default-resource-limits SPIRV-Tools)
-set_target_properties(kiln_codegen PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
 kiln_embed(kiln_codegen compiler/emit/preamble.glsl)
 kiln_embed(kiln_codegen compiler/std/math.kiln)

@@ -14,3 +14,5 @@ protobuf_generate(TARGET kiln_grpc LANGUAGE grpc GENERATE_EXTENSIONS .grpc.pb.h 
 
 target_compile_options(kiln_proto PRIVATE -w)
 target_compile_options(kiln_grpc PRIVATE -w)
+# protoc's files define the same names.
+set_target_properties(kiln_proto kiln_grpc PROPERTIES UNITY_BUILD OFF)

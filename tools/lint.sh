@@ -25,7 +25,8 @@ tidy() {
   # clang-tidy needs the generated headers, but nothing that is compiled.
   ninja -C build-lint -t targets all | sed -nE 's/^([^/].*\.(h|inc)): CUSTOM_COMMAND$/\1/p' |
     xargs ninja -C build-lint --quiet || return
-  sources -name '*.cc' | xargs -d '\n' -n 1 -P "$(nproc)" clang-tidy -p build-lint --quiet
+  # Each target is one unit, but for a few files. .clang-tidy has it report on all that is ours.
+  run-clang-tidy -p build-lint -quiet -j "$(nproc)" '^(?!.*/(kiln_proto|kiln_grpc)\.dir/|.*\.pb\.cc$)'
 }
 
 failed=()

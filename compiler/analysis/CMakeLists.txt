@@ -2,4 +2,3 @@ kiln_library(kiln_analysis
   SOURCES access.cc coverage.cc hazards.cc linear.cc prover.cc ranges.cc
     review_cooperation.cc review_races.cc uniformity.cc values.cc
   LINK kiln_ir absl::btree absl::flat_hash_set)
-set_target_properties(kiln_analysis PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

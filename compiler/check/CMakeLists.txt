@@ -5,4 +5,3 @@ kiln_library(kiln_check PRECOMPILE proto
           value.cc view.cc
   LINK kiln_analysis kiln_ir kiln_lang kiln_proto)
 kiln_embed(kiln_check compiler/std/prelude.kiln)
-set_target_properties(kiln_check PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

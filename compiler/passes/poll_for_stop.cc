@@ -22,11 +22,12 @@ namespace {
 // each thread counts the instructions that its loops run, and reads it when they come to the
 // target's interval. Even counting is too dear for a tight loop, which counts a chunk at a time.
 constexpr int kChunksPerInterval = 16;
+constexpr int kShortChunks = 4;
 // A thread that waits for memory takes far longer than this, but others run meanwhile.
 constexpr int kAccessCost = 8;
 // A `while` cannot be cut into chunks, so a short one is unrolled to about this size.
-constexpr int kUnrolled = 128;
-constexpr int kMostCopies = 8;
+constexpr int kUnrolled = 256;
+constexpr int kMostCopies = 16;
 
 class Poller {
  public:
@@ -116,9 +117,7 @@ class Poller {
     }
     builder_.Do(Op::kBarrier, {});
     builder_.If(ReadBuiltin(builder_, Builtin::kThread, builder_.Index(kernel_.threads[0])) == 0,
-                [&] {
-                  builder_.Do(Op::kStore, {*flag_, always, zero, read()});
-                });
+                [&] { builder_.Do(Op::kStore, {*flag_, always, zero, read()}); });
     builder_.Do(Op::kBarrier, {});
     return {builder_, builder_.Emit(Op::kLoad, {DType::kBool}, {*flag_, always, zero})};
   }
@@ -175,8 +174,8 @@ class Poller {
     meter.exit = outer_exit;
   }
 
-  // Whether a loop that runs only once fits in a chunk, where the host can tell. It then runs as
-  // it was written: for a few trips, even one count is a burden.
+  // Whether a loop that runs only once fits in a few chunks, where the host can tell. It then runs
+  // as it was written: for a few trips, even one count is a burden.
   Value IsShort(const Instruction& loop, int trips) {
     const Expr start(builder_, rewriter_[loop.operands[0]]);
     const Expr end(builder_, rewriter_[loop.operands[1]]);
@@ -184,7 +183,7 @@ class Poller {
         !builder_.IsKnownAtLaunch(end)) {
       return builder_.Bool(false);
     }
-    return end <= start.Apply(Op::kAddSat, trips);
+    return end <= start.Apply(Op::kAddSat, kShortChunks * trips);
   }
 
   // Writes the loop as one over chunks of `trips`. `begin` is told at most how many are in each.

@@ -2,7 +2,6 @@ kiln_test(device_test
   SOURCES device_test.cc discover_test.cc fixture.cc kernel_test.cc ordering_test.cc
           vulkan_test.cc
   LINK kiln_backends)
-kiln_unity(device_test)
 foreach(shader affine atomics essentials floats report spin tiles wide)
   kiln_shader(device_test tests/conformance/shaders/${shader}.comp)
 endforeach()

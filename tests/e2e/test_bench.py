@@ -3,7 +3,8 @@
 import json
 import subprocess
 
-from harness import BIN, PATIENCE
+import pytest
+from harness import BIN, PATIENCE, ROOT
 
 
 def bench(*flags):
@@ -29,3 +30,22 @@ def test_names_an_unknown_device(daemon):
     run = bench("--server", daemon.address, "--device", "vulkan:99")
     assert run.returncode == 1
     assert "vulkan:99" in run.stderr
+
+
+def test_times_compiling(daemon):
+    run = bench("--server", daemon.address, "--compiling", "8")
+    assert run.returncode == 0, run.stderr
+    assert [line.split()[0] for line in run.stdout.splitlines()[1:]] == ["8", "80"]
+
+
+@pytest.mark.slow
+def test_times_stopping(daemon):
+    run = bench("--server", daemon.address, "--stopping")
+    assert run.returncode == 0, run.stderr
+    assert len(run.stdout.splitlines()) == 5
+
+
+def test_the_loops_run(daemon):
+    source = (ROOT / "bench/loops.kiln").read_text()
+    done = daemon.run(source, "loops", n=8, trips=10, repeats=2).done
+    assert {kernel.name: kernel.launches for kernel in done.kernels}["tiled_matmul"] == 2

@@ -2,10 +2,8 @@
 kiln_test(lang_test SOURCES lang/parser_test.cc lang/validate_test.cc LINK kiln_lang)
 kiln_test(math_test SOURCES std/math_test.cc LINK kiln_frontend)
 
-# The checker
-kiln_test(check_test SOURCES check/check_test.cc check/golden_test.cc LINK kiln_check)
-
-# The core IR and the passes
+# The checker and the passes
+kiln_test(check_test SOURCES check/check_test.cc check/golden_test.cc LINK kiln_codegen)
 
 # The daemon
 kiln_test(daemon_test SOURCES daemon_test.cc LINK kiln_runtime)

@@ -1,5 +1,5 @@
-// Each tests/golden/{plans,errors}/NAME.kiln has its expected output in NAME.txt. To rewrite those,
-// run with KILN_UPDATE_GOLDEN=1.
+// Each tests/golden/{plans,errors,shaders}/NAME.kiln has its expected output in NAME.txt. To
+// rewrite those, run with KILN_UPDATE_GOLDEN=1.
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -11,6 +11,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "compiler/codegen.h"
 #include "compiler/ir/print.h"
 #include "compiler/lang/parser.h"
 #include "tests/unit/check/harness.h"
@@ -92,6 +93,23 @@ TEST_P(GoldenPlans, Match) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, GoldenPlans, testing::ValuesIn(Programs("tests/golden/plans")), Stem);
+
+using GoldenShaders = testing::TestWithParam<std::string>;
+
+// The lowered IR of the entry's last kernel, then its GLSL from the end of the preamble on.
+TEST_P(GoldenShaders, Match) {
+  const absl::StatusOr<ir::Plan> plan = Checked(ReadText(GetParam())).Plan();
+  ASSERT_TRUE(plan.ok()) << plan.status();
+  const ir::Kernel& kernel = plan->kernels.back();
+  const absl::StatusOr<codegen::Program> program = codegen::Compile(
+      kernel, codegen::TypicalSpecialization(kernel), {}, {.keep_text = true, .revalidate = true});
+  ASSERT_TRUE(program.ok()) << program.status();
+  ExpectGolden(GetParam(),
+               program->ir + program->glsl.substr(program->glsl.find("\nlayout(local_size")));
+}
+
+INSTANTIATE_TEST_SUITE_P(, GoldenShaders, testing::ValuesIn(Programs("tests/golden/shaders")),
+                         Stem);
 
 using GoldenErrors = testing::TestWithParam<std::string>;
 
