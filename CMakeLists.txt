@@ -26,6 +26,8 @@ find_package(gRPC CONFIG REQUIRED)
 # Packaged abseil is built with NDEBUG, and its Mutex does not link from code built without it.
 add_compile_definitions(NDEBUG)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare)
+# In a unity build GCC takes each file for a header, and objects to its anonymous types.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 include_directories("${PROJECT_SOURCE_DIR}")
 include(cmake/helpers.cmake)
 

@@ -10,9 +10,6 @@ kiln_library(kiln_runtime PRECOMPILE proto
           runtime/workspace.cc runtime/workspace_calls.cc
   LINK kiln_backends kiln_codegen kiln_frontend absl::any_invocable absl::cord absl::log
        OpenSSL::Crypto prometheus-cpp::pull utf8_range::utf8_validity)
-# In a unity build GCC takes each file for a header, and objects to lambdas in coroutine frames.
-target_compile_options(kiln_runtime PRIVATE
-  $<$<AND:$<CXX_COMPILER_ID:GNU>,$<BOOL:$<TARGET_PROPERTY:UNITY_BUILD>>>:-Wno-subobject-linkage>)
 
 kiln_library(kiln_rpc PRECOMPILE rpc
   SOURCES rpc/server.cc rpc/status.cc

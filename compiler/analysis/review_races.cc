@@ -176,6 +176,29 @@ class RaceFinder {
     }
   }
 
+  bool ReadsAhead(const Instruction& read, const Instruction& write) const {
+    return std::ranges::equal(
+        Subscripts(read, values_), Subscripts(write, values_), [&](Value from, Value to) {
+          const std::optional<Linear> gap =
+              Combine(accesses_.forms()[from], 1, accesses_.forms()[to], -1);
+          return gap && gap->constant >= 0 &&
+                 std::ranges::all_of(gap->terms,
+                                     [](const Linear::Term& term) { return term.second > 0; });
+        });
+  }
+
+  // As in `if t == 0 { sum = s[0]; }`, where each thread wrote `s[t]`.
+  bool ReadsItsOwn(const Instruction& read, const Instruction& write) const {
+    const Instruction* branch = places_.at(&read).branch;
+    const Instruction* test =
+        branch != nullptr ? values_.ResultOf(Op::kEqual, branch->operands[0]) : nullptr;
+    return test != nullptr &&
+           std::ranges::equal(Subscripts(read, values_), Subscripts(write, values_),
+                              [&](Value from, Value to) {
+                                return from == to || test->operands == std::vector{to, from};
+                              });
+  }
+
   void ReviewHazard(const Hazard& hazard) {
     const Instruction& read = *hazard.read;
     const Instruction& write = *hazard.write;
@@ -183,10 +206,13 @@ class RaceFinder {
     // Under one test they are one thread's work, or a step of a tree that folds one half onto the
     // other.
     const bool together = branch != nullptr && branch == places_.at(&write).branch &&
-                          (hazard.read_first || values_.ResultOf(Op::kEqual, branch->operands[0]));
+                          ((hazard.read_first && ReadsAhead(read, write)) ||
+                           values_.ResultOf(Op::kEqual, branch->operands[0]));
     const bool own =
         SameElement(read, write) && Of(Subscripts(read, values_)).any() && write.op != Op::kAtomic;
-    if (together || own || Apart(read, write) || accesses_.Exclusive({&read, &write})) return;
+    if (together || own || ReadsItsOwn(read, write) || Apart(read, write) ||
+        accesses_.Exclusive({&read, &write}))
+      return;
     Report(false, read,
            absl::StrCat("this reads shared memory that another thread may write at line ",
                         write.position.line,

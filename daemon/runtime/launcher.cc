@@ -52,7 +52,11 @@ absl::Status Launcher::RefuseOverlaps(const std::string& callee, const Arrays& a
       if (buffers_[b] != buffers_[a] || (b <= a && arrays[b].written)) continue;
       if (Identical(view, arrays_[b].layout) && may_be_identical(a, b)) continue;
       const Overlap overlap = FindOverlap(view, arrays_[b].layout);
-      if (overlap != Overlap::kNo) return refuse(overlap, a, arrays[b].name);
+      if (overlap == Overlap::kNo) continue;
+      if (arrays[a].name != arrays[b].name) return refuse(overlap, a, arrays[b].name);
+      return refuse(
+          overlap, a,
+          "another view of the same array; copy one first, or make the view inside the loop");
     }
   }
   return absl::OkStatus();
