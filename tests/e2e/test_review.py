@@ -106,6 +106,10 @@ UNSOUND = {
     ),
     "no barrier after a broadcast": (group("if t == 0 { s[0] = x[i]; } y[i] = s[0];"), NO_BARRIER),
     "no barrier after a shared sum": (group("s[0] += x[i]; y[i] = s[0];"), NO_BARRIER),
+    "a scan in place": (
+        group("s[t] = x[i]; barrier(); if t >= 1 { s[t] += s[t - 1]; } barrier(); y[i] = s[t];"),
+        NO_BARRIER,
+    ),
     "a tree with no barriers": (
         group("""s[t] = x[i]; barrier();
         var half: index = 32;
@@ -142,6 +146,10 @@ SOUND = {
         var half: index = 32;
         while half > 0 { if t < half { s[t] = s[t] + s[t + half]; } barrier(); half /= 2; }
         if t == 0 { y[group_id.x] = s[0]; }"""),
+    "a tree with its barrier first": group("""s[t] = x[i];
+        for j in 0..6 { barrier(); if t < 32 >> j { s[t] += s[t + (32 >> j)]; } }
+        if t == 0 { y[group_id.x] = s[0]; }"""),
+    "a scan of each iteration's own run": loop("for j in 1..4 { y[4 * i + j] += y[4 * i + j - 1]; }"),
     "an unrolled tree": group("""s[t] = x[i]; barrier();
         unroll for j in 0..6 { if t < 32 >> j { s[t] += s[t + (32 >> j)]; } barrier(); }
         if t == 0 { y[group_id.x] = s[0]; }"""),
