@@ -55,7 +55,7 @@ std::vector<Value> Accesses::Determined(const List& accesses, size_t axis) const
     std::optional<int64_t> count;
     if (source == &grid_ && grid_.op == Op::kWorkgroup && position >= 4) {
       count = kernel_.threads[position - 4];
-    } else if (source->op == Op::kFor && values_.Constant(source->operands[0]) >= 0 &&
+    } else if (source->op == Op::kFor && values_.Constant(source->operands[0]) == 0 &&
                values_.Constant(source->operands[2]) > 0) {
       count = values_.Constant(source->operands[1]);
     }

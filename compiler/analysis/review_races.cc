@@ -176,15 +176,16 @@ class RaceFinder {
     }
   }
 
-  bool ReadsAhead(const Instruction& read, const Instruction& write) const {
-    return std::ranges::equal(
-        Subscripts(read, values_), Subscripts(write, values_), [&](Value from, Value to) {
-          const std::optional<Linear> gap =
-              Combine(accesses_.forms()[from], 1, accesses_.forms()[to], -1);
-          return gap && gap->constant >= 0 &&
-                 std::ranges::all_of(gap->terms,
-                                     [](const Linear::Term& term) { return term.second > 0; });
-        });
+  // As in `s[t] += s[t - d]`, a scan, where the element that is read is another thread's target.
+  bool ReadsBehind(const Instruction& read, const Instruction& write) const {
+    const std::span<const Value> from = Subscripts(read, values_);
+    if (from.empty()) return false;
+    const std::optional<Linear> gap =
+        Combine(accesses_.forms()[from.back()], 1,
+                accesses_.forms()[Subscripts(write, values_).back()], -1);
+    return gap && *gap != Linear() && gap->constant <= 0 &&
+           std::ranges::all_of(gap->terms,
+                               [](const Linear::Term& term) { return term.second < 0; });
   }
 
   // As in `if t == 0 { sum = s[0]; }`, where each thread wrote `s[t]`.
@@ -206,7 +207,7 @@ class RaceFinder {
     // Under one test they are one thread's work, or a step of a tree that folds one half onto the
     // other.
     const bool together = branch != nullptr && branch == places_.at(&write).branch &&
-                          ((hazard.read_first && ReadsAhead(read, write)) ||
+                          ((hazard.read_first && !ReadsBehind(read, write)) ||
                            values_.ResultOf(Op::kEqual, branch->operands[0]));
     const bool own =
         SameElement(read, write) && Of(Subscripts(read, values_)).any() && write.op != Op::kAtomic;

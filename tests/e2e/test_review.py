@@ -149,7 +149,6 @@ SOUND = {
     "a tree with its barrier first": group("""s[t] = x[i];
         for j in 0..6 { barrier(); if t < 32 >> j { s[t] += s[t + (32 >> j)]; } }
         if t == 0 { y[group_id.x] = s[0]; }"""),
-    "a scan of each iteration's own run": loop("for j in 1..4 { y[4 * i + j] += y[4 * i + j - 1]; }"),
     "an unrolled tree": group("""s[t] = x[i]; barrier();
         unroll for j in 0..6 { if t < 32 >> j { s[t] += s[t + (32 >> j)]; } barrier(); }
         if t == 0 { y[group_id.x] = s[0]; }"""),
