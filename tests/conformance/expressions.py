@@ -125,7 +125,7 @@ class Expressions:
                 arguments.append(self.pick(fit))
             else:
                 arguments.append(self.value(scope, wanted, depth - 1))
-        return f"{dtype}({name}({', '.join(arguments)}))"
+        return f"{dtype}({name}({', '.join(arguments)}, z))"
 
     def value(self, scope, dtype, depth=2):
         if depth <= 0 or self.chance(0.15):

@@ -149,10 +149,12 @@ class Program(Statements):
         scope = Scope(scalars={"n": "index", "z": "index", "p": given}, depth=2)
         scope.arrays["x"] = element, ["n"]
         scope.exits.append(f"return {result}")
-        body = ["let z = index(q) % 3;", *self.begin(scope, "index(q)"), *self.block(scope, 2)]
+        body = [*self.begin(scope, "index(q)"), *self.block(scope, 2)]
         body.append(f"return {result}(trace) + {self.value(scope, result, 1)};")
         self.functions[name] = [result, [element], given, "index"]
-        return braces(f"fn {name}(x: [n]{element}, p: {given}, q: index) -> {result}", body)
+        return braces(
+            f"fn {name}(x: [n]{element}, p: {given}, q: index, z: index) -> {result}", body
+        )
 
     # Bodies
 
