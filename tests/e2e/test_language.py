@@ -110,7 +110,7 @@ VIEWS = {
     "x[1]": lambda x: x[1],
     "x[.., 2]": lambda x: x[:, 2],
     "x[1.., ..2, 1..5 step 3]": lambda x: x[1:, :2, 1:5:3],
-    "x[1, .. step -1, 4..-1 step -2]": lambda x: x[1, ::-1, 4::-2],
+    "x[.. step -1, 0, 4..-1 step -2]": lambda x: x[::-1, 0, 4::-2],
     "x[2..1]": lambda x: x[2:1],
     "transpose(x, 1, 2, 0)[1..][2]": lambda x: x.transpose(1, 2, 0)[3],
     "reshape(x[1..], 10, 4)[.., 3]": lambda x: x[1:].reshape(10, 4)[:, 3],
