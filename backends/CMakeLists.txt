@@ -6,11 +6,12 @@ kiln_library(kiln_backends
   SOURCES discover.cc host.cc ordering.cc probe.cc
           vulkan/capabilities.cc vulkan/context.cc vulkan/device.cc vulkan/frame.cc
           vulkan/instance.cc vulkan/memory.cc vulkan/pipeline.cc vulkan/pipeline_cache.cc
-          vulkan/queues.cc vulkan/vma.cc
+          vulkan/queues.cc vulkan/stop_flag.cc vulkan/vma.cc
   LINK kiln_ir absl::any_invocable absl::cleanup absl::inlined_vector absl::log
        absl::synchronization OpenSSL::Crypto Vulkan::Vulkan ${CMAKE_DL_LIBS})
 target_include_directories(kiln_backends SYSTEM PRIVATE "${KILN_VMA_INCLUDE_DIR}")
 kiln_shader(kiln_backends backends/probe.comp)
+kiln_shader(kiln_backends backends/stop_probe.comp)
 set_source_files_properties(vulkan/vma.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Programs look for these in ../lib/kiln, so that no path of the build machine is compiled in.

@@ -25,6 +25,8 @@ struct DeviceInfo {
   std::string model;
   std::string driver;
   bool gpu = false;
+  // Whether Stop reaches a kernel that has begun. If not, that kernel runs to its end.
+  bool stops_running_kernels = false;
   ir::Target target;
   // The budget for all buffers, and the largest one.
   int64_t memory_bytes = 0;
@@ -132,8 +134,8 @@ class Device {
   // `done` is called once, on a thread of the device's, after the commands have let go of their
   // buffers. It must not block. Batches that share no buffer may finish in any order.
   virtual Ticket Submit(std::vector<Command> batch, Done done) = 0;
-  // Asks the batch's kernels to wind up early, leaving what they write undefined. It does nothing
-  // once the batch is done.
+  // Asks the batch's kernels to wind up early, leaving what they write undefined. It never waits
+  // for the device, and does nothing once the batch is done.
   virtual void Stop(Ticket ticket) = 0;
 };
 

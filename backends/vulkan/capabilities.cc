@@ -102,6 +102,10 @@ void ChooseFamilies(Capabilities& device) {
   if (device.families.empty()) device.missing.emplace_back("a compute queue with timestamps");
   add_first(VK_QUEUE_TRANSFER_BIT,
             VK_QUEUE_TRANSFER_BIT | VK_QUEUE_SPARSE_BINDING_BIT | VK_QUEUE_PROTECTED_BIT);
+  // The transfer family wins, as its engine does not take turns with kernels.
+  for (const QueueFamily& family : device.families) {
+    if (families[family.index].queueCount > 1) device.stop_queue = {family.index, 1};
+  }
 }
 
 std::optional<ir::DType> ToDType(VkComponentTypeKHR type) {

@@ -3,6 +3,7 @@
 #include <vulkan/vulkan_core.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -34,6 +35,11 @@ struct QueueFamily {
   int timestamp_bits = 0;
 };
 
+struct QueuePlace {
+  uint32_t family = 0;
+  uint32_t index = 0;
+};
+
 // What a physical device offers, and which of it to turn on.
 struct Capabilities {
   VkPhysicalDevice physical = VK_NULL_HANDLE;
@@ -50,6 +56,8 @@ struct Capabilities {
   Features features;
   // Indexed by kComputeQueue and, if it has a transfer-only family, kTransferQueue.
   std::vector<QueueFamily> families;
+  // A queue that runs no batches, and so is free to stop them.
+  std::optional<QueuePlace> stop_queue;
   double seconds_per_tick = 0;
   // As the driver states it.
   int64_t max_allocation_bytes = 0;

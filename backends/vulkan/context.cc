@@ -1,5 +1,7 @@
 #include "backends/vulkan/context.h"
 
+#include <array>
+#include <optional>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -14,14 +16,15 @@ absl::Status Context::Open() {
     return absl::FailedPreconditionError(
         absl::StrCat("it lacks ", absl::StrJoin(capabilities.missing, ", ")));
   }
-  const float priority = 1;
+  const std::array<float, 2> priorities = {1, 1};
+  const std::optional<QueuePlace>& stop = capabilities.stop_queue;
   std::vector<VkDeviceQueueCreateInfo> queues;
   queues.reserve(capabilities.families.size());
   for (const QueueFamily& family : capabilities.families) {
     queues.push_back({.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                       .queueFamilyIndex = family.index,
-                      .queueCount = 1,
-                      .pQueuePriorities = &priority});
+                      .queueCount = stop && stop->family == family.index ? 2U : 1U,
+                      .pQueuePriorities = priorities.data()});
   }
   const VkDeviceCreateInfo device_info{
       .sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
@@ -32,6 +35,7 @@ absl::Status Context::Open() {
       .ppEnabledExtensionNames = capabilities.extensions.data()};
   KILN_RETURN_IF_ERROR(Check(vkCreateDevice(capabilities.physical, &device_info, nullptr, &device),
                              "open the device"));
+  if (stop) vkGetDeviceQueue(device, stop->family, stop->index, &stop_queue);
   if (capabilities.features.conditional.conditionalRendering == VK_TRUE) {
     begin_conditional = reinterpret_cast<PFN_vkCmdBeginConditionalRenderingEXT>(
         vkGetDeviceProcAddr(device, "vkCmdBeginConditionalRenderingEXT"));

@@ -28,6 +28,8 @@ struct Context {
   VmaAllocator allocator = VK_NULL_HANDLE;
   // Of every pipeline: push constants and nothing else.
   VkPipelineLayout layout = VK_NULL_HANDLE;
+  // Null if the device has none to spare. Used only under the mutex of Queues.
+  VkQueue stop_queue = VK_NULL_HANDLE;
   // Null if the device cannot skip dispatches by a word in memory.
   PFN_vkCmdBeginConditionalRenderingEXT begin_conditional = nullptr;
   PFN_vkCmdEndConditionalRenderingEXT end_conditional = nullptr;

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
+#include "backends/probe.h"
 #include "backends/vulkan/context.h"
 #include "backends/vulkan/memory.h"
 #include "backends/vulkan/pipeline.h"
@@ -14,6 +16,9 @@
 namespace kiln::backend::vulkan {
 namespace {
 
+// About 15 ms on an H100.
+constexpr uint32_t kProbeLooks = 100'000;
+
 class VulkanDevice final : public Device {
  public:
   VulkanDevice(std::shared_ptr<Instance> instance, Capabilities capabilities,
@@ -22,7 +27,17 @@ class VulkanDevice final : public Device {
 
   absl::Status Open() {
     KILN_RETURN_IF_ERROR(context_.Open());
-    return queues_.Open();
+    KILN_RETURN_IF_ERROR(queues_.Open());
+    DeviceInfo& info = context_.capabilities.info;
+    // A CPU's kernels are threads of this process, which see what it writes.
+    info.stops_running_kernels = true;
+    if (info.gpu) {
+      KILN_ASSIGN_OR_RETURN(info.stops_running_kernels, StopsRunningKernels(*this, kProbeLooks));
+    }
+    LOG_IF(WARNING, !info.stops_running_kernels)
+        << info.target.name << " cannot stop a kernel that has begun: cancelling and time limits "
+        << "wait for it to end, and one that never ends holds the device";
+    return absl::OkStatus();
   }
 
   const DeviceInfo& info() const override { return context_.capabilities.info; }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <bit>
 #include <cstddef>
 #include <cstring>
@@ -90,7 +89,8 @@ absl::Status Frame::Open() {
   KILN_ASSIGN_OR_RETURN(
       status_, Allocation::Create(context_, Allocation::Kind::kShared, sizeof(abi::Status)));
   std::memset(status_->mapped(), 0, sizeof(abi::Status));
-  return absl::OkStatus();
+  stop_ = std::make_unique<StopFlag>(context_, *status_);
+  return stop_->Open();
 }
 
 Frame::~Frame() {
@@ -225,11 +225,6 @@ void Frame::RecordDispatch(const Dispatch& dispatch, uint32_t tag) {
   vkCmdDispatch(commands_, dispatch.groups, 1, 1);
 }
 
-void Frame::Stop() {
-  // A sequentially consistent store also drains the processor's write-combining buffers.
-  std::atomic_ref(reinterpret_cast<abi::Status*>(status_->mapped())->stop).store(1);
-}
-
 absl::Status Frame::Collect(std::span<const Command> batch, Outcome& outcome) {
   int64_t staged = 0;
   for (const Command& command : batch) {
@@ -238,6 +233,7 @@ absl::Status Frame::Collect(std::span<const Command> batch, Outcome& outcome) {
     }
     staged += StagedBytes(command);
   }
+  KILN_RETURN_IF_ERROR(stop_->Settle());
   if (bound_ != VK_NULL_HANDLE) CollectStatus(batch, outcome);
   std::memset(status_->mapped(), 0, kStatusHeaderBytes);
   return CollectTimes(batch.size(), outcome);

@@ -9,6 +9,7 @@
 #include "backends/device.h"
 #include "backends/vulkan/context.h"
 #include "backends/vulkan/memory.h"
+#include "backends/vulkan/stop_flag.h"
 #include "compiler/emit/abi.h"
 
 namespace kiln::backend::vulkan {
@@ -33,8 +34,8 @@ class Frame {
   absl::Status Record(std::span<const Command> batch, const std::vector<bool>& barriers,
                       bool dispatches);
   VkCommandBuffer commands() const { return commands_; }
-  // Safe from any thread, but not during Collect.
-  void Stop();
+  // One thread at a time for the whole device, and not during Collect.
+  void Stop() { stop_->Raise(); }
   // Reads the results of the recorded batch, which the device has finished.
   absl::Status Collect(std::span<const Command> batch, Outcome& outcome);
 
@@ -58,6 +59,7 @@ class Frame {
   std::unique_ptr<Allocation> staging_;
   std::unique_ptr<Allocation> status_;
   std::unique_ptr<Allocation> arguments_;
+  std::unique_ptr<StopFlag> stop_;
 
   // Of the batch that was recorded last. `bound_` is null if it had no dispatch.
   VkPipeline bound_ = VK_NULL_HANDLE;

@@ -46,15 +46,15 @@ absl::StatusOr<std::unique_ptr<Allocation>> Allocation::Create(const Context& co
                VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
   VmaAllocationCreateInfo memory{};
   std::array<uint32_t, kQueueCount> families{};
+  if (kind != Kind::kStaging && context.capabilities.families.size() == kQueueCount) {
+    std::ranges::transform(context.capabilities.families, families.begin(), &QueueFamily::index);
+    buffer.sharingMode = VK_SHARING_MODE_CONCURRENT;
+    buffer.queueFamilyIndexCount = families.size();
+    buffer.pQueueFamilyIndices = families.data();
+  }
   if (kind == Kind::kArray) {
     memory.requiredFlags = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
     if (bytes >= kDedicatedBytes) memory.flags = VMA_ALLOCATION_CREATE_DEDICATED_MEMORY_BIT;
-    if (context.capabilities.families.size() == kQueueCount) {
-      std::ranges::transform(context.capabilities.families, families.begin(), &QueueFamily::index);
-      buffer.sharingMode = VK_SHARING_MODE_CONCURRENT;
-      buffer.queueFamilyIndexCount = families.size();
-      buffer.pQueueFamilyIndices = families.data();
-    }
   } else {
     // Pooling would pin, or take from the small mappable heap, far more than is asked for.
     memory.flags = VMA_ALLOCATION_CREATE_MAPPED_BIT | VMA_ALLOCATION_CREATE_DEDICATED_MEMORY_BIT;

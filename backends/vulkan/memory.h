@@ -22,8 +22,9 @@ class Allocation {
     kArray,
     // Pinned, mapped, and cached by the host, as downloads are read from it.
     kStaging,
-    // Mapped, and device-local where the device has such memory: only there does a running kernel
-    // see what the host writes. The host reads it slowly.
+    // Mapped, and device-local where the device has such memory: there a running kernel is
+    // likeliest
+    // to see what the host writes. The host reads it slowly.
     kShared,
   };
 

@@ -23,6 +23,7 @@ void DescribeDevice(const Scheduler& scheduler, v1::Device& device) {
   if (target.f64) device.add_features("f64");
   if (target.atomic_i64) device.add_features("atomic_i64");
   if (target.atomic_add_f32) device.add_features("atomic_add_f32");
+  if (info.stops_running_kernels) device.add_features("stop");
   for (const ir::TileShape& tile : target.tiles) {
     device.add_features(absl::StrCat("tile_", tile.m, "x", tile.n, "x", tile.k, "_",
                                      ir::Name(tile.input), "_", ir::Name(tile.sum)));

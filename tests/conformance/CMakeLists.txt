@@ -8,7 +8,8 @@ endforeach()
 # vulkan_test.cc stands between the backend and these, to stage failures that harm no device.
 target_link_options(device_test PRIVATE
   LINKER:--wrap=vkAllocateMemory,--wrap=vkCmdPipelineBarrier2,--wrap=vkCreatePipelineCache
-  LINKER:--wrap=vkGetPhysicalDeviceFeatures2,--wrap=vkQueueSubmit2,--wrap=vkWaitSemaphores)
+  LINKER:--wrap=vkGetPhysicalDeviceFeatures2,--wrap=vkGetPhysicalDeviceMemoryProperties
+  LINKER:--wrap=vkQueueSubmit2,--wrap=vkWaitSemaphores)
 
 add_executable(parse_tool parse_tool.cc)
 target_link_libraries(parse_tool PRIVATE kiln_lang)

@@ -176,6 +176,7 @@ TEST_P(DeviceTest, TakesABatchFromACallback) {
 }
 
 TEST_P(DeviceTest, StopsARunningKernel) {
+  EXPECT_TRUE(info().stops_running_kernels);
   const BufferPtr result = Put({0});
   const Dispatch spin = Spin(result);
   // A stop that comes before the kernel has begun leaves the zero.
@@ -221,6 +222,19 @@ TEST_P(DeviceTest, ALateStopTouchesNoOtherBatch) {
     device().Stop(pending.ticket);
   }
   EXPECT_THAT(Get(total), ElementsAre(12));
+}
+
+TEST_P(DeviceTest, AStopIsOverBeforeItsFrameIsReused) {
+  const BufferPtr total = Put({0});
+  const Dispatch increment = Affine(total, total, 1, 1);
+  const Dispatch other = Affine(Put({0}), Put({0}), 1, 1);
+  // Three batches to a round, so that each frame serves both kinds in turn.
+  for (int i = 0; i < 100; ++i) {
+    device().Stop(Start({other}).ticket);
+    Start({increment});
+    Execute({increment});
+  }
+  EXPECT_THAT(Get(total), ElementsAre(200));
 }
 
 TEST_P(DeviceTest, FinishesABatchWhileALaterOneRuns) {

@@ -70,10 +70,10 @@ TEST(HostTest, NamesWhyAnNvidiaCardIsUnusable) {
   EXPECT_THAT(LibraryError("libkiln-absent.so.0"), testing::StartsWith("libkiln-absent.so.0"));
 }
 
-// A real device whose kernels get 65,535 as their one scalar.
-class ShortLoops : public Device {
+// A real device whose kernels get 65,535 as their one scalar, and which ignores a stop.
+class FaultyDevice : public Device {
  public:
-  explicit ShortLoops(Device& real) : real_(real) {}
+  explicit FaultyDevice(Device& real) : real_(real) {}
   const DeviceInfo& info() const override { return real_.info(); }
   int64_t memory_in_use() const override { return real_.memory_in_use(); }
   absl::StatusOr<BufferPtr> Allocate(int64_t bytes) override { return real_.Allocate(bytes); }
@@ -81,10 +81,10 @@ class ShortLoops : public Device {
     return real_.Load(program);
   }
   Ticket Submit(std::vector<Command> batch, Done done) override {
-    std::get<Dispatch>(batch[0]).scalars = {std::byte{255}, std::byte{255}, {}, {}};
+    std::get<Dispatch>(batch[1]).scalars = {std::byte{255}, std::byte{255}, {}, {}};
     return real_.Submit(std::move(batch), std::move(done));
   }
-  void Stop(Ticket ticket) override { real_.Stop(ticket); }
+  void Stop(Ticket /*ticket*/) override {}
 
  private:
   Device& real_;
@@ -92,8 +92,14 @@ class ShortLoops : public Device {
 
 TEST_P(DeviceTest, IsRefusedIfItCutsLoopsShort) {
   EXPECT_EQ(CheckLongLoops(device()), absl::OkStatus());
-  ShortLoops faulty(device());
+  FaultyDevice faulty(device());
   EXPECT_THAT(CheckLongLoops(faulty).message(), HasSubstr("65535 of 100000"));
+}
+
+TEST_P(DeviceTest, TheProbeTellsWhetherAStopArrives) {
+  EXPECT_TRUE(ValueOf(StopsRunningKernels(device(), info().gpu ? 400'000 : 2'000'000'000)));
+  FaultyDevice faulty(device());
+  EXPECT_FALSE(ValueOf(StopsRunningKernels(faulty, 65'535)));
 }
 
 TEST(PipelineCacheTest, ASpoiltFileIsAMiss) {

@@ -2,15 +2,25 @@
 // fails.
 #include <vulkan/vulkan_core.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <span>
 
 #include "absl/cleanup/cleanup.h"
 #include "tests/conformance/fixture.h"
 
 namespace {
 
-enum class Mishap : uint8_t { kNone, kNoMemory, kNoBarriers, kNoInt8, kLostOnSubmit, kLostOnWait };
+enum class Mishap : uint8_t {
+  kNone,
+  kNoMemory,
+  kNoBarriers,
+  kNoInt8,
+  kNoMappedDeviceMemory,
+  kLostOnSubmit,
+  kLostOnWait
+};
 
 std::atomic<Mishap> mishap = Mishap::kNone;
 std::atomic<size_t> cached_bytes = 0;
@@ -29,6 +39,7 @@ decltype(vkAllocateMemory) __real_vkAllocateMemory;
 decltype(vkCmdPipelineBarrier2) __real_vkCmdPipelineBarrier2;
 decltype(vkCreatePipelineCache) __real_vkCreatePipelineCache;
 decltype(vkGetPhysicalDeviceFeatures2) __real_vkGetPhysicalDeviceFeatures2;
+decltype(vkGetPhysicalDeviceMemoryProperties) __real_vkGetPhysicalDeviceMemoryProperties;
 decltype(vkQueueSubmit2) __real_vkQueueSubmit2;
 decltype(vkWaitSemaphores) __real_vkWaitSemaphores;
 
@@ -57,6 +68,19 @@ void __wrap_vkGetPhysicalDeviceFeatures2(VkPhysicalDevice device,
         next->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES) {
       reinterpret_cast<VkPhysicalDeviceVulkan12Features*>(next)->shaderInt8 = VK_FALSE;
     }
+  }
+}
+
+void __wrap_vkGetPhysicalDeviceMemoryProperties(VkPhysicalDevice device,
+                                                VkPhysicalDeviceMemoryProperties* memory) {
+  __real_vkGetPhysicalDeviceMemoryProperties(device, memory);
+  const std::span types(memory->memoryTypes, memory->memoryTypeCount);
+  const auto is_local = [](const VkMemoryType& type) {
+    return (type.propertyFlags & VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT) != 0;
+  };
+  if (mishap != Mishap::kNoMappedDeviceMemory || std::ranges::all_of(types, is_local)) return;
+  for (VkMemoryType& type : types) {
+    if (is_local(type)) type.propertyFlags = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
   }
 }
 
@@ -120,6 +144,13 @@ TEST_P(DeviceTest, TellsEveryWaiterThatItIsLost) {
     EXPECT_EQ(Start({}).outcome.get().status.code(), absl::StatusCode::kUnavailable);
     EXPECT_THAT(device().Allocate(4).status().message(), HasSubstr("is lost"));
   }
+}
+
+// An NVIDIA card caches host memory, so that a running kernel misses the host's own write.
+TEST_P(DeviceTest, StopsARunningKernelWithItsFlagInHostMemory) {
+  const auto staged = Stage(Mishap::kNoMappedDeviceMemory);
+  Reopen();
+  EXPECT_TRUE(info().stops_running_kernels);
 }
 
 TEST_P(DeviceTest, HandsTheDriverItsCacheAfterARestart) {
