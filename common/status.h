@@ -15,10 +15,10 @@
 
 // KILN_ASSIGN_OR_RETURN(const int size, Measure(x));
 // NOLINTBEGIN(bugprone-macro-parentheses): `target` may be a declaration.
-#define KILN_ASSIGN_OR_RETURN(target, ...)                        \
-  auto KILN_JOIN(kiln_result, __LINE__) = (__VA_ARGS__);          \
-  if (!KILN_JOIN(kiln_result, __LINE__).ok()) {                   \
-    return std::move(KILN_JOIN(kiln_result, __LINE__)).status();  \
-  }                                                               \
+#define KILN_ASSIGN_OR_RETURN(target, ...)                       \
+  auto KILN_JOIN(kiln_result, __LINE__) = (__VA_ARGS__);         \
+  if (!KILN_JOIN(kiln_result, __LINE__).ok()) {                  \
+    return std::move(KILN_JOIN(kiln_result, __LINE__)).status(); \
+  }                                                              \
   target = *std::move(KILN_JOIN(kiln_result, __LINE__))
 // NOLINTEND(bugprone-macro-parentheses)

@@ -143,7 +143,8 @@ bool Prover::Prove(const Linear& goal, int& fuel) const {
   if (Bounds(goal).low >= 0) return true;
   if (goal.terms.empty()) return false;
   const auto proves = [&](const std::optional<Linear>& simpler) {
-    return --fuel > 0 && simpler && Prove(*simpler, fuel);
+    --fuel;
+    return fuel > 0 && simpler && Prove(*simpler, fuel);
   };
   const auto [value, coefficient] = goal.terms.back();
   for (const Fact& fact : std::views::reverse(facts_[value])) {

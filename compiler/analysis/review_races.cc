@@ -124,7 +124,8 @@ class RaceFinder {
     }
     const bool parallel = grid_.op == Op::kParallel;
     // In a group, threads often store a value that they have agreed on.
-    const bool agreed = !parallel && values_.ResultOf(Op::kSubgroupReduce, store.operands.back());
+    const bool agreed =
+        !parallel && values_.ResultOf(Op::kSubgroupReduce, store.operands.back()) != nullptr;
     if (!agreed && (value & counters_ & ~place & ~places_.at(&store).control).any()) {
       Report(
           true, store,
@@ -208,7 +209,7 @@ class RaceFinder {
     // other.
     const bool together = branch != nullptr && branch == places_.at(&write).branch &&
                           ((hazard.read_first && !ReadsBehind(read, write)) ||
-                           values_.ResultOf(Op::kEqual, branch->operands[0]));
+                           values_.ResultOf(Op::kEqual, branch->operands[0]) != nullptr);
     const bool own =
         SameElement(read, write) && Of(Subscripts(read, values_)).any() && write.op != Op::kAtomic;
     if (together || own || ReadsItsOwn(read, write) || Apart(read, write) ||

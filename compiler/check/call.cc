@@ -236,8 +236,8 @@ Value Call(Context& c, const v1::Expression::Call& call) {
   const Unit::Item* item = c.frame->unit->Find(name);
   const Binding* binding = c.Find(name);
   // A value cannot be called, so after `let length = length(v)` the function is still there.
-  const bool local =
-      binding != nullptr && (binding->value.As<Type>() || binding->role == Binding::Role::kGeneric);
+  const bool local = binding != nullptr && (binding->value.As<Type>() != nullptr ||
+                                            binding->role == Binding::Role::kGeneric);
   if (!local && item != nullptr && item->function != nullptr) {
     return CallFunction(c, *c.frame->unit, *item->function, call);
   }

@@ -25,8 +25,7 @@ Value ShortCircuit(Context& c, const v1::Expression::Binary& binary) {
   if (conjunction) {
     c.If(*left, rest, [] {});
   } else {
-    c.If(
-        *left, [] {}, rest);
+    c.If(*left, [] {}, rest);
   }
   return right ? ScalarData(c, c.b().Get(cell)) : Value();
 }

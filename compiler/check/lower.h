@@ -89,7 +89,7 @@ struct Subscript {
 Reg Check(Context& c, std::string_view name, int axis, Reg index, Reg extent);
 Reg Check(Context& c, const Array& array, int axis, Reg index);
 // The element at subscripts that the guard vouches for.
-Place ElementAt(Context& c, const Array& array, Access access);
+Place ElementAt(Context& c, const Array& array, const Access& access);
 Place CheckedElement(Context& c, const Array& array, const Regs& subscripts);
 Access ToRoot(Context& c, const Mapped& mapped, Access access);
 Array Slice(Context& c, Array array, std::span<const Subscript> subscripts);
@@ -131,7 +131,7 @@ std::optional<Array> NewArray(Context& c, std::string_view name, const Type& ele
                               bool shared = false);
 void Zero(Context& c, const Array& array);
 void Fill(Context& c, const Array& array, const Data& value);
-void Copy(Context& c, const Operand& from, const Array& to, bool implicit);
+void Copy(Context& c, const Operand& source, const Array& to, bool implicit);
 // kEmit or kResult.
 void Send(Context& c, Op op, std::string_view name, const Operand& operand);
 

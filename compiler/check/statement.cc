@@ -95,7 +95,8 @@ void LowerDeclaration(Context& c, const Declaration& declaration) {
   }
   const bool array =
       declaration.kind() == Declaration::KIND_SHARED || declaration.type().has_shape() ||
-      (!declaration.has_type() && (initial->value.As<Array>() || initial->value.As<Table>()));
+      (!declaration.has_type() &&
+       (initial->value.As<Array>() != nullptr || initial->value.As<Table>() != nullptr));
   c.Declare(
       declaration.name(),
       array ? DeclareArray(c, declaration, initial) : DeclareVariable(c, declaration, initial),
@@ -133,8 +134,8 @@ void LowerAssignment(Context& c, const v1::Statement::Assign& assignment) {
   if (place == nullptr) return;
   const Override at(c.position, target.position);
   const Mapped* mapped = place->array ? place->array->mapped() : nullptr;
-  const bool own =
-      !place->array || (mapped && c.b().type(mapped->root).kind == ir::Type::Kind::kLocal);
+  const bool own = !place->array ||
+                   (mapped != nullptr && c.b().type(mapped->root).kind == ir::Type::Kind::kLocal);
   const std::optional<Op> update = own ? std::nullopt : UpdateOp(assignment.op());
   const std::string what = "a value for " + target.Text();
   if (update) {

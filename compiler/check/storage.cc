@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include "compiler/check/limits.h"
 #include "compiler/check/lower.h"
@@ -91,11 +92,11 @@ std::optional<Array> FixedArray(Context& c, std::string_view name, const Type& e
 Reg IsRowMajor(Context& c, const Strided& view) {
   Reg all = c.b().Bool(true);
   Reg stride = c.Index(1);
-  for (auto axis = view.axes.rbegin(); axis != view.axes.rend(); ++axis) {
-    const Reg single = c.Apply(Op::kEqual, {axis->extent, c.Index(1)});
-    const Reg dense = c.Apply(Op::kEqual, {axis->stride, stride});
+  for (const Strided::Axis& axis : std::views::reverse(view.axes)) {
+    const Reg single = c.Apply(Op::kEqual, {axis.extent, c.Index(1)});
+    const Reg dense = c.Apply(Op::kEqual, {axis.stride, stride});
     all = c.Apply(Op::kAnd, {all, c.Apply(Op::kOr, {single, dense})});
-    stride = c.Apply(Op::kMul, {stride, axis->extent});
+    stride = c.Apply(Op::kMul, {stride, axis.extent});
   }
   return all;
 }
@@ -258,8 +259,9 @@ void Send(Context& c, Op op, std::string_view name, const Operand& operand) {
       c.b().Do(op, data->parts, site);
     } else if (data->type.kind > Type::Kind::kMatrix) {
       c.Error(operand.position, "cannot send a whole ", Name(data->type), "; send each field");
-    } else if ((array = Allocate(c, name, data->type, {}))) {
-      Store(c, ElementAt(c, *array, {{}, c.b().Bool(true)}), *data);
+    } else {
+      array = Allocate(c, name, data->type, {});
+      if (array) Store(c, ElementAt(c, *array, {{}, c.b().Bool(true)}), *data);
     }
   }
   if (!array) return;
@@ -277,8 +279,7 @@ void Send(Context& c, Op op, std::string_view name, const Operand& operand) {
     }
   };
   Ledger::Observe(array->origin);
-  c.If(
-      IsRowMajor(c, *array->strided()), [&] { send(*array); }, gather);
+  c.If(IsRowMajor(c, *array->strided()), [&] { send(*array); }, gather);
 }
 
 }  // namespace kiln::check

@@ -138,7 +138,7 @@ Access ToRoot(Context& c, const Mapped& mapped, Access access) {
   return access;
 }
 
-Place ElementAt(Context& c, const Array& array, Access access) {
+Place ElementAt(Context& c, const Array& array, const Access& access) {
   Place place = {array.element, std::make_shared<const Array>(array), {}, access.guard};
   const std::vector<int> sizes = array.element.Trailing();
   for (int part = 0; part < array.element.size(); ++part) {
@@ -245,6 +245,7 @@ Array Permute(Context& c, Array array, const std::vector<int>& order) {
     return Derived(std::move(array), std::move(extents), std::move(result));
   }
   std::vector<int> along;
+  along.reserve(full.size());
   for (const int from : full) along.push_back(array.mapped()->along[from]);
   return Remap(c, std::move(array), std::move(extents), std::move(along), [full](Access& access) {
     const Regs inner = access.subscripts;

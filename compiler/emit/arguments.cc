@@ -1,6 +1,7 @@
 #include "compiler/emit/arguments.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "compiler/analysis/values.h"
 
@@ -39,13 +40,12 @@ ir::Kernel ExtractPrologue(const ir::ValidKernel& kernel, const Arguments& argum
   std::vector<Instruction> kept = {{.op = Op::kYield, .operands = arguments.scalars}};
   std::vector<bool> needed(kernel->types.size());
   for (const Value scalar : arguments.scalars) needed[scalar] = true;
-  const std::vector<Instruction>& body = kernel->body.instructions;
-  for (auto instruction = body.rbegin(); instruction != body.rend(); ++instruction) {
-    if (!IsForHost(instruction->op) &&
-        (instruction->results.empty() || !needed[instruction->results[0]]))
+  for (const Instruction& instruction : std::views::reverse(kernel->body.instructions)) {
+    if (!IsForHost(instruction.op) &&
+        (instruction.results.empty() || !needed[instruction.results[0]]))
       continue;
-    for (const Value operand : instruction->operands) needed[operand] = true;
-    kept.push_back(*instruction);
+    for (const Value operand : instruction.operands) needed[operand] = true;
+    kept.push_back(instruction);
   }
   std::ranges::reverse(kept);
 

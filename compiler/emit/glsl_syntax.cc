@@ -19,7 +19,7 @@ using ir::Op;
 struct Spelling {
   Op op;
   std::string_view text;
-  std::string_view for_bools = {};
+  std::string_view for_bools;
 };
 
 constexpr auto kSpellings = std::to_array<Spelling>({

@@ -159,8 +159,9 @@ class Validator {
   bool DisjointFits(const Instruction& instruction) const {
     std::span<const Value> rest = instruction.operands;
     return instruction.immediate < plan_->calls.size() &&
-           std::ranges::all_of(plan_->calls[instruction.immediate].arrays,
-                               [&](const auto& array) { return TakeView(rest, array.rank); }) &&
+           std::ranges::all_of(
+               plan_->calls[instruction.immediate].arrays,
+               [&](const auto& array) { return TakeView(rest, array.rank); }) &&
            rest.empty();
   }
 

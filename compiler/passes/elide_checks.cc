@@ -43,8 +43,7 @@ class CheckEliminator {
       rewriter_.Inline(branch.blocks[holds ? 0 : 1]);
       prover_.ForgetSince(mark);
     };
-    rewriter_.builder().If(
-        rewriter_[condition], [&] { arm(true); }, [&] { arm(false); });
+    rewriter_.builder().If(rewriter_[condition], [&] { arm(true); }, [&] { arm(false); });
     certain_ = certain;
     for (const bool holds : {true, false}) {
       const std::vector<Instruction>& taken = branch.blocks[holds ? 0 : 1].instructions;

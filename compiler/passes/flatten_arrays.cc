@@ -1,6 +1,7 @@
 #include <bit>
 #include <limits>
 #include <optional>
+#include <ranges>
 #include <vector>
 
 #include "compiler/analysis/values.h"
@@ -102,8 +103,8 @@ class Flattener {
       if (!facts.packs_merge && count > 1) continue;
       // An axis of one element may have any stride.
       Expr stride = Index(0);
-      for (auto digit = digits.rbegin(); digit != digits.rend(); ++digit) {
-        stride = count == 1 ? digit->stride : (digit->extent != 1).Select(digit->stride, stride);
+      for (const Digit& digit : std::views::reverse(digits)) {
+        stride = count == 1 ? digit.stride : (digit.extent != 1).Select(digit.stride, stride);
       }
       digits = {{Index(0), stride}};
     }

@@ -142,9 +142,7 @@ class ThreadMapper {
         Launch(groups) * threads_ + ReadBuiltin(builder_, Builtin::kThread, Index(threads_));
     if (loops) {
       builder_.For(first, total, groups.Apply(Op::kMax, 1) * threads_,
-                   [&](Value /*label*/, Value iteration) {
-                     iterate({builder_, iteration});
-                   });
+                   [&](Value /*label*/, Value iteration) { iterate({builder_, iteration}); });
     } else {
       builder_.If(first < total, [&] { iterate(first); });
     }

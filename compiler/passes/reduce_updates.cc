@@ -160,10 +160,7 @@ class Reducer {
     for (const Value extent : Extents(partial.first())) elements = elements * New(extent);
     builder_.For(
         thread, elements.Within(Index(0), Index(kFewElements)), Index(kParallelThreads),
-        [&](Value /*label*/, Value element) {
-          write({builder_, element});
-        },
-        kNeverCutShort);
+        [&](Value /*label*/, Value element) { write({builder_, element}); }, kNeverCutShort);
   }
 
   // Phase 0 runs the loop, and each group reduces what its threads found. If there was more than
