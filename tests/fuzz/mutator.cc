@@ -1,5 +1,6 @@
 #include "tests/fuzz/mutator.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <limits>
@@ -28,19 +29,32 @@ constexpr auto kReals = std::to_array<double>(
     {0.0, 0.5, 1.0, 2.0, 65504.0, 1e-45, 5e-324, 1e10, 1e39, 9223372036854775808.0, 1.7e308, -1.0,
      std::numeric_limits<double>::infinity(), std::numeric_limits<double>::quiet_NaN()});
 
-// The entries of the dictionary.
-const std::vector<std::string_view>& Words() {
-  static const std::vector<std::string_view> words = [] {
+using Family = std::vector<std::string_view>;
+
+// The paragraphs of the dictionary.
+const std::vector<Family>& Families() {
+  static const std::vector<Family> families = [] {
     constexpr std::string_view kDictionary =
 #include "tests/fuzz/kiln.dict.inc"
         ;
-    std::vector<std::string_view> found;
-    for (std::string_view line : absl::StrSplit(kDictionary, '\n')) {
-      if (absl::ConsumePrefix(&line, "\"")) found.push_back(absl::StripSuffix(line, "\""));
+    std::vector<Family> found;
+    for (const std::string_view paragraph : absl::StrSplit(kDictionary, "\n\n")) {
+      Family words;
+      for (std::string_view line : absl::StrSplit(paragraph, '\n')) {
+        if (absl::ConsumePrefix(&line, "\"")) words.push_back(absl::StripSuffix(line, "\""));
+      }
+      if (!words.empty()) found.push_back(std::move(words));
     }
     return found;
   }();
-  return words;
+  return families;
+}
+
+const Family* FamilyOf(std::string_view word) {
+  for (const Family& family : Families()) {
+    if (std::ranges::find(family, word) != family.end()) return &family;
+  }
+  return nullptr;
 }
 
 // One value of a field. `index` counts only if the field is repeated.
@@ -61,6 +75,7 @@ struct Slot {
     return field->is_repeated() ? *reflection().MutableRepeatedMessage(owner, field, index)
                                 : *reflection().MutableMessage(owner, field);
   }
+  std::string text() const { return reflection().GetString(*owner, field); }
   uint32_t number() const {
     return field->is_repeated() ? reflection().GetRepeatedUInt32(*owner, field, index)
                                 : reflection().GetUInt32(*owner, field);
@@ -145,11 +160,10 @@ class Mutator {
 
   v1::Module Run() && {
     const std::vector<Slot> slots = SlotsIn(module_);
-    for (const Slot& slot : slots) {
-      if (slot.Holds(FieldDescriptor::CPPTYPE_STRING)) {
-        names_.push_back(slot.reflection().GetString(*slot.owner, slot.field));
-      }
-    }
+    std::vector<Slot> names = slots;
+    std::erase_if(names, [](const Slot& s) { return !s.Holds(FieldDescriptor::CPPTYPE_STRING); });
+    if (OneIn(3) && SwapWithinFamily(names)) return std::move(module_);
+    for (const Slot& name : names) words_.push_back(name.text());
     Slot slot = slots.empty() ? AnyFieldOf(module_) : Pick(slots);
     if (OneIn(3)) slot = AnyFieldOf(*slot.owner);
     if (OneIn(8)) {
@@ -164,11 +178,23 @@ class Mutator {
   size_t Below(size_t bound) { return random_() % bound; }
   bool OneIn(size_t odds) { return Below(odds) == 0; }
   template <typename Items>
-  Items::value_type Pick(const Items& items) {
+  Items::const_reference Pick(const Items& items) {
     return items[Below(items.size())];
   }
 
   static int Size(const Slot& slot) { return slot.reflection().FieldSize(*slot.owner, slot.field); }
+
+  // Every `f32` becomes `f16`, say. Such a module is likely to get past the checker too.
+  bool SwapWithinFamily(std::vector<Slot> names) {
+    std::erase_if(names, [](const Slot& name) { return FamilyOf(name.text()) == nullptr; });
+    if (names.empty()) return false;
+    const std::string from = Pick(names).text();
+    const std::string to(Pick(*FamilyOf(from)));
+    for (const Slot& name : names) {
+      if (name.text() == from) name.reflection().SetString(name.owner, name.field, to);
+    }
+    return true;
+  }
 
   Slot AnyFieldOf(Message& message) {
     const auto& type = *message.GetDescriptor();
@@ -203,7 +229,7 @@ class Mutator {
   uint64_t Integer() { return OneIn(2) ? Below(9) : (uint64_t{2} << Below(64)) + Below(3) - 1; }
 
   std::string Word() {
-    return names_.empty() || OneIn(2) ? std::string(Pick(Words())) : Pick(names_);
+    return words_.empty() || OneIn(2) ? std::string(Pick(Pick(Families()))) : Pick(words_);
   }
 
   // A node that is there already, or a new one.
@@ -262,7 +288,7 @@ class Mutator {
   }
 
   v1::Module module_;
-  std::vector<std::string> names_;
+  std::vector<std::string> words_;
   std::minstd_rand& random_;
   int new_nodes_ = 0;
 };

@@ -6,7 +6,7 @@
 
 namespace kiln::fuzz {
 
-// Sets, adds, removes or moves the value of one field.
+// Sets, adds, removes or moves the value of one field, or swaps a built-in name for a like one.
 v1::Module Mutate(const v1::Module& module, unsigned seed);
 
 // Puts one of the donor's expressions or statements in the place of one of the module's.

@@ -23,7 +23,7 @@ constexpr size_t kMaxCompiledValues = 5000;
 
 // Reports a breach with the module as text, which is what a regression test needs.
 [[noreturn]] void Fail(std::string_view problem, std::string_view text) {
-  std::cerr << "BREACH: " << problem << "\n" << text << "\n";
+  std::cout << "BREACH: " << problem << "\n" << text << std::flush;
   std::abort();
 }
 

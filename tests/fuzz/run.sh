@@ -20,6 +20,7 @@ build-fuzz/bin/fuzz_seeds "$seeds"/{source,wire}_fuzzer "${files[@]}"
 symbolizer=external_symbolizer_path=$PWD/.toolchain/lint/bin/addr2line:allow_addr2line=1
 export ASAN_OPTIONS=$symbolizer
 export UBSAN_OPTIONS=$symbolizer:print_stacktrace=1
+# The programs' own stderr is closed, as protobuf logs every string that is not UTF-8.
 exec "build-fuzz/bin/$fuzzer" -max_total_time="$seconds" -max_len=4096 -timeout=120 \
   -dict=tests/fuzz/kiln.dict -artifact_prefix="build-fuzz/findings/$fuzzer-" \
-  -verbosity=0 -print_funcs=0 -print_final_stats=1 "${@:3}" "$corpus" "$seeds/$fuzzer"
+  -close_fd_mask=2 -verbosity=0 -print_funcs=0 -print_final_stats=1 "${@:3}" "$corpus" "$seeds/$fuzzer"
