@@ -46,6 +46,8 @@ const ir::Instruction& Grid(const ir::Kernel& kernel);
 bool MayLeave(const ir::Instruction& instruction);
 // The shared memory that the kernel declares. Devices keep a bool there in four bytes.
 int64_t SharedBytes(const ir::Kernel& kernel);
+// The most that a shared array's address must be a multiple of. Tiles need more than scalars.
+int SharedAlignment(const ir::Kernel& kernel);
 
 // Whether `test` holds for an instruction of the block, at any depth.
 template <typename Test>

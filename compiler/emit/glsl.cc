@@ -1,6 +1,7 @@
 #include "compiler/emit/glsl.h"
 
 #include <map>
+#include <optional>
 #include <set>
 #include <string_view>
 #include <vector>
@@ -37,10 +38,31 @@ constexpr std::string_view kPreserveSpecialValues =
 constexpr std::string_view kUnevenZero =
     "int uneven_zero = int(gl_LocalInvocationIndex & uint(uint64_t(args.status)) & 1u);";
 
+// The same integer, in a form that the driver cannot see through: the address is even.
+std::string Hide(DType dtype, std::string_view value) {
+  return StrCat("(", value, " ^ ", TypeName(dtype), "(uint64_t(args.status) & 1ul))");
+}
+
+// NVIDIA's driver compiles two things wrongly in 64 bits. It takes a factor of 2^31 for -2^31. And
+// where it recognises an unsigned saturating sum or difference, which a program can spell with a
+// choice, a comparison, a minimum or a maximum, it may leave the high half undefined.
+bool MisleadsDriver(Op op, DType dtype, size_t position, std::optional<int64_t> constant) {
+  if (!ir::IsInteger(dtype) || ir::Bits(dtype) != 64) return false;
+  if (op == Op::kMul) return constant == int64_t{1} << 31;
+  if (op == Op::kShl) return position == 1 && constant == 31;
+  if (op == Op::kSelect || op == Op::kEqual || op == Op::kNotEqual)
+    return constant == 0 || constant == -1;
+  return (op == Op::kLess || op == Op::kLessEqual) && dtype == DType::kU64 && position == 1;
+}
+
 class GlslWriter {
  public:
   GlslWriter(const ir::Kernel& kernel, const Arguments& arguments)
-      : kernel_(kernel), arguments_(arguments), values_(kernel), names_(kernel.types.size()) {
+      : kernel_(kernel),
+        arguments_(arguments),
+        values_(kernel),
+        shared_alignment_(analysis::SharedAlignment(kernel)),
+        names_(kernel.types.size()) {
     ir::Walk(kernel.body, [&](const Instruction& instruction) {
       has_barriers_ |= instruction.op == Op::kBarrier;
       if (instruction.op == Op::kLoad || instruction.op == Op::kTileLoad)
@@ -134,9 +156,14 @@ class GlslWriter {
                       bool array = false) {
     const Value memory = access.operands[0];
     std::string offset = names_[access.operands[2]];
+    const bool global = kernel_.types[memory].kind == ir::Type::Kind::kGlobal;
+    // glslang refuses a constant subscript that is out of range, even where it is never reached.
+    if (const std::optional<int64_t> at = values_.Constant(access.operands[2]);
+        !global && at && (*at < 0 || at >= values_.Constant(values_.Source(memory)->operands[0]))) {
+      offset = "0";
+    }
     if (uneven_loads_ && access.op == Op::kLoad) offset += " + uneven_zero";
-    if (kernel_.types[memory].kind != ir::Type::Kind::kGlobal)
-      return StrCat(names_[memory], "[int(", offset, ")]");
+    if (!global) return StrCat(names_[memory], "[int(", offset, ")]");
     return StrCat(Reference(*values_.Source(memory), dtype, count, array), "(", names_[memory],
                   " + uint64_t(int64_t(", offset, ") * ", ir::Bytes(kernel_.types[memory].dtype),
                   ")).v");
@@ -164,7 +191,12 @@ class GlslWriter {
   void DeclareArray(const Instruction& declaration) {
     const Value array = declaration.results[0];
     const DType dtype = kernel_.types[array].dtype;
-    const int64_t size = *values_.Constant(declaration.operands[0]);
+    int64_t size = *values_.Constant(declaration.operands[0]);
+    if (declaration.op == Op::kShared && shared_alignment_ == kWideAccessBytes) {
+      // GLSL cannot ask for an alignment, but an array has it if the sizes of all the others do.
+      const int unit = kWideAccessBytes / (dtype == DType::kBool ? 4 : ir::Bytes(dtype));
+      size = (size + unit - 1) / unit * unit;
+    }
     const std::string text = StrCat(TypeName(dtype), " ", NewName(array), "[", size, "]");
     if (declaration.op == Op::kLocal) {
       Line(text, ";");
@@ -247,6 +279,22 @@ class GlslWriter {
     }
   }
 
+  std::string Operation(const Instruction& instruction, std::vector<std::string> in) const {
+    const Op op = instruction.op;
+    const auto dtype = [&](size_t i) { return kernel_.types[instruction.operands[i]].dtype; };
+    for (size_t i = 0; i < in.size(); ++i) {
+      if (MisleadsDriver(op, dtype(i), i, values_.Constant(instruction.operands[i])))
+        in[i] = Hide(dtype(i), in[i]);
+    }
+    const ir::Type result =
+        instruction.results.empty() ? ir::Type() : kernel_.types[instruction.results[0]];
+    const std::string text =
+        glsl::Operation(instruction, result, in.empty() ? DType::kBool : dtype(0), in);
+    // Either operand of these may be the one that MisleadsDriver is about.
+    const bool extreme = (op == Op::kMin || op == Op::kMax) && result.dtype == DType::kU64;
+    return extreme ? Hide(result.dtype, text) : text;
+  }
+
   void Write(const Instruction& instruction) {
     const std::vector<Value>& out = instruction.results;
     if (instruction.op == Op::kConstant) {
@@ -326,9 +374,7 @@ class GlslWriter {
         WritePrint(instruction);
         break;
       default: {
-        const DType from = in.empty() ? DType::kBool : kernel_.types[instruction.operands[0]].dtype;
-        const ir::Type result = out.empty() ? ir::Type() : kernel_.types[out[0]];
-        const std::string expression = glsl::Operation(instruction, result, from, in);
+        const std::string expression = Operation(instruction, in);
         out.empty() ? Line(expression, ";") : Define(out[0], expression);
       }
     }
@@ -337,6 +383,7 @@ class GlslWriter {
   const ir::Kernel& kernel_;
   const Arguments& arguments_;
   analysis::Values values_;
+  int shared_alignment_;
   bool has_barriers_ = false;
   bool has_tiles_ = false;
   bool uneven_loads_ = false;

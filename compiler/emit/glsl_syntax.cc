@@ -136,6 +136,12 @@ std::string Operation(const ir::Instruction& instruction, ir::Type result, DType
                       std::span<const std::string> operands) {
   const Op op = instruction.op;
   if (op == Op::kBitcast) return Bitcast(result.dtype, from, operands[0]);
+  // NVIDIA's own instruction for these can leave a stale result at the end of a loop, so the last
+  // lane's scan stands in for it.
+  if (op == Op::kSubgroupReduce && ir::IsInteger(from) && ir::Bits(from) <= 32) {
+    return absl::StrCat("subgroupShuffle(subgroupInclusive", CombinerName(instruction.immediate),
+                        "(", operands[0], "), subgroupBallotFindMSB(subgroupBallot(true)))");
+  }
   if (op == Op::kSubgroupReduce || op == Op::kSubgroupScan) {
     return absl::StrCat("subgroup", op == Op::kSubgroupScan ? "Inclusive" : "",
                         CombinerName(instruction.immediate), "(", operands[0], ")");

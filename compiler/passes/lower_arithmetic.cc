@@ -160,6 +160,15 @@ Expr DivideWithZeros(Expr a, Expr b) {
   return ((a == 0) | (b == 0)).Select(flushed * CopySign(size, b), a / b);
 }
 
+// Vulkan promises nothing for an f32 divisor above 2^126: a GPU multiplies by the reciprocal, which
+// it flushes to zero.
+Expr DivideInRange(Expr a, Expr b, std::optional<Scalar> constant) {
+  constexpr double kLargest = 0x1p126;
+  if (constant && std::abs(constant->AsDouble()) <= kLargest) return a / b;
+  const Expr scale = (Real(b, kLargest) < b.Apply(Op::kAbs)).Select(Real(b, 0.25), b.Like(1));
+  return (a * scale) / (b * scale);
+}
+
 std::optional<Expr> LowerInteger(Op op, Expr a, Expr b, Interval as, Interval bs,
                                  bool known_at_launch) {
   const int width = ir::Bits(a.dtype());
@@ -234,6 +243,8 @@ ir::Kernel LowerArithmetic(const ir::Kernel& kernel, const Context& context) {
       }
     } else if (floats && op == Op::kDiv && context.target.lavapipe) {
       lowered = DivideWithZeros(a, b);
+    } else if (op == Op::kDiv && a.dtype() == DType::kF32) {
+      lowered = DivideInRange(a, b, builder.AsConstant(b));
     } else if (floats) {
       lowered = LowerFloat(op, a, b);
     } else {

@@ -182,6 +182,46 @@ def test_operations_with_a_literal(device, dtype):
     compare(device, dtype, rows, "arrays", edge_values(dtype))
 
 
+SATURATIONS = [
+    "select(a + b < a, ONES, a + b)",
+    "select(a <= ~b, a + b, ONES)",
+    "select(a > b, a - b, 0)",
+    "select(a == 0, 0, a - 1)",
+    "select(a == ONES, a, a + 1)",
+    "select(a == 0, a, a - 1)",
+    "a + TYPE(a != ONES)",
+    "a - TYPE(a != 0)",
+    "select(a < b, b, a) - b",
+    "max(a, b) - b",
+    "a - min(a, b)",
+    "min(a, ~b) + b",
+    "max(a, 7) - 7",
+    "(a - b) * TYPE(a > b)",
+    "(a + b) | -TYPE(a + b < b)",
+]
+
+
+@pytest.mark.parametrize("dtype", slow_but(INTEGERS, "u64"))
+def test_saturation_written_by_hand(device, dtype):
+    """A driver may know these, and have an instruction of its own for them."""
+    texts = [text.replace("ONES", "~TYPE(0)").replace("TYPE", dtype) for text in SATURATIONS]
+    # It matters what else uses the sum and the difference.
+    rows = every_operation(dtype) + [Row("+", text, dtype) for text in texts]
+    values = edge_values(dtype)
+    compare(device, dtype, rows, "arrays", values, values)
+
+
+@pytest.mark.parametrize("dtype", slow_but(["i8", "u16", "i32", "u32"], "i32"))
+def test_widening_products(device, dtype):
+    """A driver may multiply in 32 bits where it takes both factors to fit."""
+    rows = []
+    for wide in ("i64", "u64"):
+        factors = [2**31 - 1, 2**31, 2**31 + 1, 2**32 - 1, 2**32, -(2**31), -(2**31) - 1]
+        rows += [row("*", wide, f"{wide}(a)", literal(wide, factor)) for factor in factors]
+        rows += [row("<<", wide, f"{wide}(a)", str(count)) for count in (30, 31, 32)]
+    compare(device, dtype, rows, "arrays", edge_values(dtype))
+
+
 @pytest.mark.parametrize("route", slow_but(["arrays", "right_scalar"], "right_scalar"))
 @pytest.mark.parametrize(
     ("dtype", "widen"),
@@ -265,3 +305,14 @@ def test_scalar_arguments_and_tables_arrive_exactly(device, dtype):
     arguments = {name: Scalar(dtype, value) for name, value in zip(names, values, strict=True)}
     found = device.check(source, arguments | {"r": Array.zeros(dtype, 2, len(values))})
     assert repr(found["r"].buffer) == repr(values * 2)
+
+
+@pytest.mark.parametrize("subscript", ["thread_id.y - 3", "thread_id.y + 4"])
+def test_a_subscript_that_folds_to_one_out_of_range(device, subscript):
+    source = f"""kernel main(r: out [4]i32) groups(1) threads(4) {{
+      shared s: [4]i32;
+      s[{subscript}] = 1;
+      barrier();
+      r[thread_id.x] = s[thread_id.x];
+    }}"""
+    assert device.check(source, {"r": Array.zeros("i32", 4)}) is None
