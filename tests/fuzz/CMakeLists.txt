@@ -30,4 +30,3 @@ set_target_properties(kiln_proto fuzz_mutator_objects PROPERTIES DISABLE_PRECOMP
 target_compile_options(fuzz_mutator_objects PRIVATE -fno-sanitize=undefined,fuzzer-no-link)
 target_compile_options(kiln_proto PRIVATE -O0 -fno-sanitize=undefined,fuzzer-no-link)
 set_target_properties(kiln_grpc PROPERTIES EXCLUDE_FROM_ALL ON)
-kiln_unity(kiln_ir)
