@@ -219,6 +219,16 @@ def test_a_tree_reduction_repeats_exactly(workspace):
     assert len({workspace.run(source, x="@x")["sum"].item() for _ in range(5)}) == 1
 
 
+@pytest.mark.parametrize("start", [4, 2**32 - 1])
+@pytest.mark.parametrize("body", ["y[j] += 1;", "var t: [4]i32; t[j] = 1; y[i] = t[i];"])
+def test_a_subscript_that_only_the_passes_find_to_be_constant(device, body, start):
+    """The step vanishes when the offset is narrowed to 32 bits."""
+    source = f"""kernel main(y: mut [n]i32) {{
+      parallel i in 0..n {{ for j in {start}..-1 step {-(2**32)} {{ {body} }} }}
+    }}"""
+    assert device.check(source, {"y": Array.zeros("i32", 4)}) is None
+
+
 def test_a_grid_sized_on_the_device(device):
     source = """kernel rows(count: []i32, y: mut [n, 4]i32) groups(count[]) threads(4) {
       shared row: [4]i32;
