@@ -23,5 +23,7 @@ kiln_library(kiln_codegen PRECOMPILE proto
     passes/poll_for_stop.cc passes/reduce_updates.cc passes/remove_dead_code.cc passes/rewriter.cc
     passes/vectorize.cc passes/zero_memory.cc
   LINK kiln_frontend glslang::glslang glslang::glslang-default-resource-limits SPIRV-Tools)
+# glslang has no run-time type information, which that check of UBSan's would link to.
+target_compile_options(kiln_codegen PRIVATE -fno-sanitize=vptr)
 kiln_embed(kiln_codegen compiler/emit/preamble.glsl)
 kiln_embed(kiln_codegen compiler/std/math.kiln)

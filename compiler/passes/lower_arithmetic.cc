@@ -1,4 +1,5 @@
 #include <cmath>
+#include <limits>
 #include <optional>
 
 #include "compiler/analysis/ranges.h"
@@ -154,10 +155,14 @@ std::optional<Expr> LowerFloat(Op op, Expr a, Expr b) {
 
 // Lavapipe gives 0 for any quotient with an operand that it finds to be a constant zero.
 Expr DivideWithZeros(Expr a, Expr b) {
-  const Expr size = (b == 0).Select(Real(b, INFINITY), b.Apply(Op::kIsNan).Select(b, b.Like(1)));
+  // It flushes f32 subnormals, but the host, which may be the one to test `b`, does not.
+  const Expr by_zero = b.dtype() == DType::kF32
+                           ? b.Apply(Op::kAbs) < Real(b, std::numeric_limits<float>::min())
+                           : b == 0;
+  const Expr size = by_zero.Select(Real(b, INFINITY), b.Apply(Op::kIsNan).Select(b, b.Like(1)));
   // A subnormal may equal zero.
   const Expr flushed = (a == 0).Select(CopySign(a.Like(0), a), a);
-  return ((a == 0) | (b == 0)).Select(flushed * CopySign(size, b), a / b);
+  return ((a == 0) | by_zero).Select(flushed * CopySign(size, b), a / b);
 }
 
 // Vulkan promises nothing for an f32 divisor above 2^126: a GPU multiplies by the reciprocal, which
