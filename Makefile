@@ -7,6 +7,9 @@ export PATH := $(CURDIR)/.toolchain/build/bin:$(PATH)
 # $(call build,PRESET,DIRECTORY,TARGETS)
 build = cmake --preset $(1) --log-level=WARNING >/dev/null && cmake --build $(2) --target $(3)
 CTEST := ctest --output-on-failure --no-tests=error --timeout 900 --test-dir
+# libprotobuf is not instrumented, so ASan's marks on its containers go stale.
+SANITIZED := ASAN_OPTIONS=detect_container_overflow=0 \
+  LSAN_OPTIONS=suppressions=$(CURDIR)/tests/leaks.supp:print_suppressions=0
 
 .PHONY: all demo test test-full fuzz lint format bench dist install clean toolchain lint-toolchain
 # The targets share build folders, and Ninja uses every core already.
@@ -26,8 +29,8 @@ test: toolchain
 test-full: test
 	python -m pytest -m slow
 	$(call build,sanitize,build-sanitize,all tests)
-	$(CTEST) build-sanitize
-	KILN_BUILD=build-sanitize python -m pytest -m 'not slow'
+	$(SANITIZED) $(CTEST) build-sanitize
+	$(SANITIZED) KILN_BUILD=build-sanitize python -m pytest -m 'not slow'
 	$(MAKE) fuzz FUZZ_SECONDS=30
 
 fuzz: toolchain lint-toolchain
