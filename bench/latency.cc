@@ -58,6 +58,8 @@ void MeasureStopping(const Client& client, size_t threads) {
       return module.Run(entry, {{"k", k}, {"y", y}}, {.timeout = timeout}).done.device_seconds;
     };
     int64_t k = 16;
+    // A driver may compile on first use, and count that as device time.
+    run(k);
     double seconds = 0;
     while ((seconds = run(k)) < kWhole.count() / 20) k *= 4;
     k = static_cast<int64_t>(static_cast<double>(k) * kWhole.count() / seconds);

@@ -155,10 +155,10 @@ std::optional<Expr> LowerFloat(Op op, Expr a, Expr b) {
 
 // Lavapipe gives 0 for any quotient with an operand that it finds to be a constant zero.
 Expr DivideWithZeros(Expr a, Expr b) {
-  // It flushes f32 subnormals, but the host, which may be the one to test `b`, does not.
-  const Expr by_zero = b.dtype() == DType::kF32
-                           ? b.Apply(Op::kAbs) < Real(b, std::numeric_limits<float>::min())
-                           : b == 0;
+  // It flushes subnormals, but the host, which may be the one to test `b`, does not.
+  const double normal = b.dtype() == DType::kF64 ? std::numeric_limits<double>::min()
+                                                 : std::numeric_limits<float>::min();
+  const Expr by_zero = b.Apply(Op::kAbs) < Real(b, normal);
   const Expr size = by_zero.Select(Real(b, INFINITY), b.Apply(Op::kIsNan).Select(b, b.Like(1)));
   // A subnormal may equal zero.
   const Expr flushed = (a == 0).Select(CopySign(a.Like(0), a), a);
