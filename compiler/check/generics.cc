@@ -158,6 +158,8 @@ bool BindGenerics(Context& c, const Invocation& call) {
       operand = *call.generics[i];
     } else if (const std::optional<Value> firm = inference.Firm(generic.name())) {
       operand.value = *firm;
+    } else if (!generic.candidates().empty()) {
+      operand = Evaluate(c, generic.candidates(0));
     } else if (generic.default_value() != 0) {
       operand = Evaluate(c, generic.default_value());
     } else if (const std::optional<Value> loose = inference.Loose(generic)) {

@@ -138,6 +138,28 @@ struct Call {
   std::vector<Array> arrays;
 };
 
+// A call of a kernel or graph whose constants the daemon chooses, by timing each candidate on
+// copies of the arrays that the call writes.
+struct Tuning {
+  struct Array {
+    int rank = 0;
+    bool written = false;
+    // The call depends on what it holds beforehand: it is not `out`.
+    bool read = true;
+  };
+  struct Skipped {
+    std::string constants;
+    std::string reason;
+  };
+  std::string callee;
+  // The arguments that are arrays. The blocks reach no other memory but their own temporaries.
+  std::vector<Array> arrays;
+  // For each block, its constants as text: `TILE = 8, UNROLL = 4`.
+  std::vector<std::string> candidates;
+  // The candidates that have no block, because they do not compile.
+  std::vector<Skipped> skipped;
+};
+
 // What the daemon runs for one entry: scalar code, temporaries and launches.
 //
 // A view of rank R is 2 + 2R values: a buffer, the offset of its first element, R extents and
@@ -148,6 +170,7 @@ struct Plan : Function {
   std::string name;
   std::vector<Kernel> kernels;
   std::vector<Call> calls;
+  std::vector<Tuning> tunings;
 };
 
 // Calls `visit` on each instruction of the block and of the blocks inside it, in order.

@@ -93,6 +93,8 @@ enum class Op : uint8_t {
   kWrite,      // write buffer, offset, value
   kLaunch,     // launch scalars..., views... #position in Plan::kernels
   kDisjoint,   // disjoint views... #position in Plan::calls
+  kTune,       // tune views... #position in Plan::tunings {candidate}...: runs one of the blocks,
+               // which the daemon chooses. No label leads out of one, nor does any value.
   kOutput,     // output buffer, extents... #parameter: what the plan allocated for that `out`
   kEmit,       // emit buffer, offset, extents... #site, for row-major elements; or emit value #site
   kResult,     // As kEmit, for a graph's named result.
@@ -254,6 +256,7 @@ inline constexpr auto kOps = std::to_array<OpInfo>({
     {Op::kWrite,           "write",            Form::kEffect},
     {Op::kLaunch,          "launch",           Form::kEffect},
     {Op::kDisjoint,        "disjoint",         Form::kEffect},
+    {Op::kTune,            "tune",             Form::kEffect},
     {Op::kOutput,          "output",           Form::kEffect},
     {Op::kEmit,            "emit",             Form::kEffect},
     {Op::kResult,          "result",           Form::kEffect},

@@ -98,8 +98,8 @@ class Printer {
       absl::StrAppend(&text_, " #", instruction.immediate);
     }
     for (size_t i = 0; i < instruction.blocks.size(); ++i) {
-      if (i > 0 && instruction.blocks[i].instructions.empty()) continue;
-      if (i > 0) text_ += " else";
+      if (i > 0 && op == Op::kIf && instruction.blocks[i].instructions.empty()) continue;
+      if (i > 0) text_ += op == Op::kIf ? " else" : " or";
       PrintBlock(instruction.blocks[i], depth);
     }
     text_ += "\n";

@@ -76,7 +76,8 @@ class Validator {
                "an operand is not visible here");
       }
       Expect(plan_ != nullptr ? !IsDeviceOnly(op) : !IsPlanOnly(op), "it cannot run here");
-      Expect(instruction.blocks.size() == BlockCount(op), "wrong number of blocks");
+      Expect(op == Op::kTune || instruction.blocks.size() == BlockCount(op),
+             "wrong number of blocks");
       if (op == Op::kBreak || op == Op::kContinue || op == Op::kYield) {
         Expect(&instruction == &block.instructions.back(), "it must end its block");
       }
@@ -156,11 +157,13 @@ class Validator {
            rest.empty();
   }
 
-  bool DisjointFits(const Instruction& instruction) const {
+  // The operands are one view for each array of the entry of `table` that the immediate names.
+  template <typename Table>
+  bool ViewsFit(const Instruction& instruction, const Table& table) const {
     std::span<const Value> rest = instruction.operands;
-    return instruction.immediate < plan_->calls.size() &&
+    return instruction.immediate < table.size() &&
            std::ranges::all_of(
-               plan_->calls[instruction.immediate].arrays,
+               table[instruction.immediate].arrays,
                [&](const auto& array) { return TakeView(rest, array.rank); }) &&
            rest.empty();
   }
@@ -251,7 +254,10 @@ class Validator {
       case Op::kLaunch:
         return LaunchFits(instruction);
       case Op::kDisjoint:
-        return DisjointFits(instruction);
+        return ViewsFit(instruction, plan_->calls);
+      case Op::kTune:
+        return ViewsFit(instruction, plan_->tunings) && !instruction.blocks.empty() &&
+               instruction.blocks.size() == plan_->tunings[instruction.immediate].candidates.size();
       case Op::kEmit:
       case Op::kResult:
         return !in.empty() && AllAre(in.subspan(1), {DType::kIndex}) && has_site;

@@ -15,6 +15,8 @@ inline constexpr int kMaxStatementDepth = 100;
 inline constexpr size_t kMaxNameBytes = 128;
 // A string, or the name of a file.
 inline constexpr size_t kMaxTextBytes = 4096;
+// The product of the lengths of one function's lists of candidates.
+inline constexpr size_t kMaxCandidates = 256;
 // After these, one more says that the rest are left out.
 inline constexpr size_t kMaxDiagnostics = 1000;
 

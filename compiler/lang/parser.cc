@@ -13,6 +13,7 @@
 #include "compiler/lang/statement_parser.h"
 #include "compiler/lang/syntax.h"
 #include "compiler/lang/text.h"
+#include "compiler/lang/validate.h"
 
 namespace kiln::lang {
 namespace {
@@ -138,6 +139,9 @@ class ModuleParser {
     if (cursor_.At("void") && cursor_.AtName(1)) cursor_.Fail("leave out 'void'");
     Name(function, absl::StrCat("a name for the ", word));
     if (cursor_.Accept("<")) cursor_.List(">", [&] { Generic(*function.add_generics()); });
+    if (const std::string problem = CandidatesProblem(function); !problem.empty()) {
+      cursor_.Report(function.position(), problem);
+    }
     cursor_.Expect("(", "to begin the parameters");
     cursor_.List(")", [&] { Parameter(*function.add_parameters()); });
     if (cursor_.At("->")) {
@@ -170,6 +174,7 @@ class ModuleParser {
       }
       cursor_.Next();
     }
+    if (cursor_.At("in")) return Candidates(generic);
     if (!cursor_.Accept("=")) return;
     if (!generic.constant() && !cursor_.AtName()) {
       cursor_.Fail(
@@ -177,6 +182,19 @@ class ModuleParser {
     }
     generic.set_default_value(generic.constant() ? expressions_.GenericValue()
                                                  : expressions_.TypeName());
+  }
+
+  // `in [16, 8, 32]`
+  void Candidates(v1::Generic& generic) {
+    if (!generic.constant()) {
+      cursor_.Fail(absl::StrCat("only a constant has candidates; write 'const ", generic.name(),
+                                " in [...]'"));
+    }
+    cursor_.Next();
+    cursor_.Expect("[", "and the candidates, as in 'const TILE in [16, 8, 32]'");
+    if (cursor_.At("]")) cursor_.FailExpecting("at least one candidate");
+    cursor_.List("]", [&] { generic.add_candidates(expressions_.Expression()); });
+    if (cursor_.At("=")) cursor_.Fail("the first candidate is the default; remove this one");
   }
 
   void Parameter(v1::Parameter& parameter) {

@@ -88,6 +88,11 @@ class ModulePrinter {
       Join(function.generics(), [&](const v1::Generic& generic) {
         Write(generic.constant() ? "const " : "", generic.name());
         if (generic.bound() != 0) Write(": ", kBoundWords[generic.bound()]);
+        if (!generic.candidates().empty()) {
+          Write(" in [");
+          Expressions(generic.candidates());
+          Write("]");
+        }
         if (generic.default_value() == 0) return;
         Write(" = ");
         GenericValue(generic.default_value());

@@ -340,6 +340,9 @@ class ModuleValidator {
     Require(v1::Generic::Bound_IsValid(generic.bound()), "a generic's bound is unknown");
     Require(!generic.constant() || generic.bound() == v1::Generic::BOUND_UNSPECIFIED,
             "a generic constant has a bound");
+    for (const uint32_t candidate : generic.candidates()) Use(candidate, "a candidate");
+    Require(generic.candidates().empty() || (generic.constant() && generic.default_value() == 0),
+            "a generic with candidates is a type or has a default");
     if (generic.default_value() == 0) return;
     Require(Use(generic.default_value(), "a generic's default").has_name() || generic.constant(),
             "a generic type's default is not a name");
@@ -351,6 +354,8 @@ class ModuleValidator {
             "kind is missing or unknown");
     Identifier(function.name(), "name");
     for (const v1::Generic& generic : function.generics()) Check(generic);
+    const std::string problem = CandidatesProblem(function);
+    Require(problem.empty(), problem);
     for (const v1::Parameter& parameter : function.parameters()) {
       Identifier(parameter.name(), "a parameter's name");
       Require(v1::Access_IsValid(parameter.access()), "a parameter's access is unknown");
@@ -383,6 +388,22 @@ class ModuleValidator {
 };
 
 }  // namespace
+
+std::string CandidatesProblem(const v1::Function& function) {
+  size_t combinations = 1;
+  for (const v1::Generic& generic : function.generics()) {
+    if (generic.candidates().empty()) continue;
+    if (function.kind() == v1::Function::KIND_FN) {
+      return "only a kernel or graph is tuned; list the candidates there, and pass the constant on";
+    }
+    combinations *= generic.candidates_size();
+    if (combinations > kMaxCandidates) {
+      return absl::StrCat("the lists of candidates make more than ", kMaxCandidates,
+                          " combinations; shorten them");
+    }
+  }
+  return "";
+}
 
 absl::Status ValidateModule(const v1::Module& module) { return ModuleValidator(module).Run(); }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 #include "absl/status/status.h"
 #include "kiln/v1/ir.pb.h"
 
@@ -10,5 +12,8 @@ namespace kiln::lang {
 // are identifiers. Everything else that reads a module relies on this. Fails with
 // kInvalidArgument, naming the node.
 absl::Status ValidateModule(const v1::Module& module);
+
+// What is wrong with the function's lists of candidates taken together, or an empty string.
+std::string CandidatesProblem(const v1::Function& function);
 
 }  // namespace kiln::lang
