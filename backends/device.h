@@ -85,7 +85,15 @@ struct Zero {
   std::shared_ptr<Buffer> buffer;
 };
 
-using Command = std::variant<Dispatch, Upload, Download, Zero>;
+// Copies a range, of any length above zero, to the same place in another buffer.
+struct Copy {
+  std::shared_ptr<Buffer> from;
+  std::shared_ptr<Buffer> to;
+  int64_t offset = 0;
+  int64_t bytes = 0;
+};
+
+using Command = std::variant<Dispatch, Upload, Download, Zero, Copy>;
 
 // What became of a batch.
 struct Outcome {

@@ -24,6 +24,9 @@ absl::InlinedVector<Access, 8> Accesses(const Command& command) {
     add(upload->buffer, true);
   } else if (const auto* download = std::get_if<Download>(&command)) {
     add(download->buffer, false);
+  } else if (const auto* copy = std::get_if<Copy>(&command)) {
+    add(copy->from, false);
+    add(copy->to, true);
   } else {
     add(std::get<Zero>(command).buffer, true);
   }

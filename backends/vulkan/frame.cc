@@ -167,6 +167,9 @@ absl::Status Frame::Record(std::span<const Command> batch, const std::vector<boo
     } else if (const auto* down = std::get_if<Download>(&command)) {
       RecordCopy(commands_, Heap::AllocationOf(*down->buffer), down->offset, *staging_, staged,
                  down->bytes);
+    } else if (const auto* copy = std::get_if<Copy>(&command)) {
+      RecordCopy(commands_, Heap::AllocationOf(*copy->from), copy->offset,
+                 Heap::AllocationOf(*copy->to), copy->offset, copy->bytes);
     } else {
       vkCmdFillBuffer(commands_, Heap::AllocationOf(*std::get<Zero>(command).buffer).handle(), 0,
                       VK_WHOLE_SIZE, 0);

@@ -68,6 +68,14 @@ Task<> Recorder::Zero(const Storage& storage) {
   co_return co_await Flush();
 }
 
+Task<> Recorder::Copy(const Storage& from, const Storage& to, int64_t offset, int64_t bytes) {
+  if (bytes == 0 ||
+      !Add(backend::Copy{from.buffer, to.buffer, offset, bytes}, {Note::Kind::kZero})) {
+    co_return absl::OkStatus();
+  }
+  co_return co_await Flush();
+}
+
 Task<> Recorder::Upload(const Storage& storage, int64_t offset, std::string data) {
   const int64_t size = std::ssize(data);
   for (int64_t done = 0; done < size;) {

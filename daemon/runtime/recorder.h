@@ -60,6 +60,7 @@ class Recorder {
   void NoteRelease(int64_t bytes) { open_.released_bytes += bytes; }
   Task<> Zero(const Storage& storage);
   // Offsets are in bytes.
+  Task<> Copy(const Storage& from, const Storage& to, int64_t offset, int64_t bytes);
   Task<> Upload(const Storage& storage, int64_t offset, std::string data);
   // Of at most kMaxChunkBytes. `receiver` is not called if the batch fails.
   Task<> Download(const Storage& storage, int64_t offset, int64_t bytes, Receiver receiver);

@@ -70,6 +70,14 @@ TEST_P(DeviceTest, TransfersAnyRange) {
   EXPECT_THAT(outcome.downloads, ElementsAre("po wo", "hippo worlk", std::string(1, '\0')));
 }
 
+TEST_P(DeviceTest, CopiesAnyRange) {
+  const BufferPtr from = Allocate(7);
+  const BufferPtr to = Allocate(7);
+  const Outcome outcome = Execute({Upload{from, 0, "abcdefg"}, Upload{to, 0, "1234567"},
+                                   Copy{from, to, 1, 5}, Zero{from}, Download{to, 0, 7}});
+  EXPECT_THAT(outcome.downloads, ElementsAre("1bcdef7"));
+}
+
 TEST_P(DeviceTest, ReachesTheEndOfALargeBuffer) {
   const int64_t bytes =
       std::min<int64_t>(info().max_buffer_bytes, info().gpu ? 5LL << 30 : 64LL << 20);
