@@ -84,6 +84,19 @@ uint64_t Ledger::Zero(ir::Kernel kernel, Origin& origin, Point point) {
   return records_.size() - 1;
 }
 
+// An origin with no parent is new memory, whose zeroing only a proof can drop.
+void Ledger::Discard(const Origin& origin, Point point) {
+  for (const Origin* inner = &origin; inner->parent != nullptr && inner->whole;
+       inner = inner->parent) {
+    Origin& outer = *inner->parent;
+    if (outer.parent == nullptr || !outer.zeroing) continue;
+    Record& record = records_[*outer.zeroing];
+    if (record.point != point) continue;
+    record.dropped = true;
+    outer.zeroing.reset();
+  }
+}
+
 void Ledger::Observe(Origin* origin) {
   for (; origin != nullptr; origin = origin->parent) origin->zeroing.reset();
 }

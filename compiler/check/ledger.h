@@ -54,6 +54,8 @@ class Ledger {
   // Each gives the immediate of a kLaunch, which `Finish` replaces. `uses` has one for each array.
   uint64_t Launch(ir::Kernel kernel, std::span<const Use> uses, Point point);
   uint64_t Zero(ir::Kernel kernel, Origin& origin, Point point);
+  // What the array holds no longer matters, so long as it is nothing of another client's.
+  void Discard(const Origin& origin, Point point);
   // The plan itself needs the array's contents.
   static void Observe(Origin* origin);
   // The plan itself reads or writes an element.

@@ -331,10 +331,23 @@ class Binder {
       if (!slot.is_array()) continue;
       if (!slot.argument) AllocateOutput(slot);
       if (slot.array && slot.parameter->access() == v1::ACCESS_OUT) {
-        Zero(c_, *slot.array);
-        slot.array->origin->unassigned = true;
+        PrepareOutput(slot, given);
       }
       Declare(slot.name(), slot.array, Binding::Role::kParameter);
+    }
+  }
+
+  // New memory is zeroed even for an `uninit` output: it may hold what another client wrote.
+  void PrepareOutput(const Slot& slot, std::span<const Array> given) {
+    Origin& origin = *slot.array->origin;
+    origin.unassigned = true;
+    const auto related = [&](const Array& array) {
+      return &array.origin->Root() == &origin.Root();
+    };
+    if (!slot.parameter->uninit() || !slot.argument) {
+      Zero(c_, *slot.array);
+    } else if (std::ranges::count_if(given, related) == 1) {
+      c_.ledger.Discard(origin, c_.point());
     }
   }
 

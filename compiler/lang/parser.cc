@@ -210,6 +210,10 @@ class ModuleParser {
       cursor_.Next();
       parameter.set_access(static_cast<v1::Access>(access));
     }
+    if (cursor_.At("uninit") && cursor_.At("[", 1)) {
+      if (access != v1::ACCESS_OUT) cursor_.Fail("only an output is uninit; write 'out uninit'");
+      parameter.set_uninit(cursor_.Accept("uninit"));
+    }
     *parameter.mutable_type() = expressions_.Type();
     if (cursor_.Accept("=")) parameter.set_default_value(expressions_.Expression());
   }

@@ -103,6 +103,7 @@ class ModulePrinter {
     Join(function.parameters(), [&](const v1::Parameter& parameter) {
       Write(parameter.name(), ": ");
       if (parameter.access() != 0) Write(kAccessWords[parameter.access()], " ");
+      if (parameter.uninit()) Write("uninit ");
       Type(parameter.type());
       Initializer(parameter.default_value());
     });

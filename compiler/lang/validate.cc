@@ -359,6 +359,9 @@ class ModuleValidator {
     for (const v1::Parameter& parameter : function.parameters()) {
       Identifier(parameter.name(), "a parameter's name");
       Require(v1::Access_IsValid(parameter.access()), "a parameter's access is unknown");
+      Require(!parameter.uninit() ||
+                  (parameter.access() == v1::ACCESS_OUT && parameter.type().has_shape()),
+              "only an out array can be uninit");
       Check(parameter.type());
       UseIfPresent(parameter.default_value(), "a parameter's default");
     }

@@ -215,7 +215,7 @@ class Interpreter:
             for dimension, extent in zip(parameter.type.shape.dimensions, given.shape, strict=True):
                 if name := self.name_of(dimension.extent):
                     scope.setdefault(name, Scalar("index", extent))
-            if parameter.access == ir_pb2.ACCESS_OUT:
+            if parameter.access == ir_pb2.ACCESS_OUT and not parameter.uninit:
                 builtins.call("fill", [], [given, make(given.type, 0)])
         scope[parameter.name] = given
 

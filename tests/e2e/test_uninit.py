@@ -1,0 +1,46 @@
+"""`out uninit`: which zero fills it saves, and which it must not."""
+
+import numpy as np
+import pytest
+from harness import fails
+
+# `first` breaks its promise, so that the rest of y shows whether it was zeroed.
+SOURCE = """
+kernel first(y: out uninit [n]i32) { parallel i in 0..1 { y[i] = 1; } }
+kernel add_first(x: [n]i32, y: out uninit [n]i32) { parallel i in 0..1 { y[i] = x[i] + 1; } }
+kernel sized(n: index, y: out uninit [n]i32) { first(y); }
+graph passes_on(y: out [n]i32) { first(y); }
+graph passes_part(y: out [n]i32) { first(y[0..2]); }
+graph passes_maybe(y: out [n]i32) { if n > 9 { first(y); } }
+graph reads_too(y: out [n]i32) { add_first(y[2..4], y[0..2]); }
+graph temporary(n: index) { var t: [n]i32; passes_on(t); return t = t; }
+"""
+
+
+@pytest.mark.parametrize(
+    ("entry", "expected"),
+    [
+        ("first", [1, 7, 7, 7]),
+        ("passes_on", [1, 7, 7, 7]),
+        ("passes_part", [1, 0, 0, 0]),
+        ("passes_maybe", [0, 0, 0, 0]),
+        ("reads_too", [1, 0, 0, 0]),
+    ],
+)
+def test_a_fill_is_saved_only_for_what_is_passed_whole(workspace, entry, expected):
+    workspace.upload("y", np.full(4, 7, np.int32))
+    workspace.run(SOURCE, entry, y="@y")
+    assert workspace.download("y").tolist() == expected
+
+
+@pytest.mark.parametrize(("entry", "name"), [("sized", "y"), ("temporary", "t")])
+def test_new_memory_holds_nothing_of_another_client(daemon, entry, name):
+    n = 4096
+    for _ in range(3):
+        daemon.run("graph g(n: index) { var t: [n]i32 = 7; return t = t; }", n=n)
+        assert daemon.run(SOURCE, entry, n=n)[name].tolist() == [1] + [0] * (n - 1)
+
+
+def test_only_an_output_is_uninit(daemon):
+    with fails("INVALID_ARGUMENT", "write 'out uninit'"):
+        daemon.run("kernel k(y: mut uninit [n]i32) {}", y=[1])
