@@ -4,7 +4,7 @@ find_package(prometheus-cpp CONFIG REQUIRED)
 
 kiln_library(kiln_runtime PRECOMPILE proto
   SOURCES errors.cc metrics.cc
-          runtime/bind.cc runtime/compute_calls.cc runtime/interpreter.cc runtime/job.cc
+          runtime/bind.cc runtime/compute_calls.cc runtime/faults.cc runtime/interpreter.cc runtime/job.cc
           runtime/launcher.cc runtime/programs.cc runtime/recorder.cc runtime/runner.cc
           runtime/runtime.cc runtime/scheduler.cc runtime/values.cc runtime/views.cc
           runtime/workspace.cc runtime/workspace_calls.cc

@@ -16,10 +16,11 @@
 namespace kiln::cli {
 namespace {
 
-const Signature& FindEntry(const Module& module, std::string_view entry) {
+const Signature& FindEntry(const Module& module, std::string_view entry, const Session& session) {
   try {
-    return module.signature(entry);
+    return module.signature(entry, session.limits());
   } catch (const Error& error) {
+    if (error.reason() != "UNKNOWN_ENTRY") throw;
     throw UsageError(error.what());
   }
 }
@@ -52,16 +53,17 @@ std::string JoinArtifacts(const std::vector<Artifact>& artifacts, CodeFormat for
 
 void Run(const Options& options) {
   std::span<const std::string> words = options.words;
-  const bool has_entry = !words.empty() && !absl::StrContains(words.front(), '=');
-  const std::string entry = has_entry ? words.front() : "";
+  const bool library = NamesLibraryEntry(options.file);
+  const bool has_entry = !library && !words.empty() && !absl::StrContains(words.front(), '=');
+  const std::string entry = library ? options.file : has_entry ? words.front() : "";
   const auto given = ParseAssignments(words.subspan(has_entry ? 1 : 0), "NAME=VALUE");
   const auto given_generics = ParseAssignments(options.generics, "--generic NAME=VALUE");
   Outputs outputs(options.out, ParseAssignments(options.saves, "--save NAME=FILE"));
-  const Source source = ReadSource(options.file);
+  const Source source = library ? NoSource() : ReadSource(options.file);
 
   const Session session(options);
   const Module module = session.Compile(source);
-  const Signature& signature = FindEntry(module, entry);
+  const Signature& signature = FindEntry(module, entry, session);
   const Generics generics = ParseGenerics(given_generics, signature);
   const Arguments arguments =
       ParseArguments(given, signature, generics, !options.workspace.empty());
@@ -85,7 +87,7 @@ void Check(const Options& options) {
   bool failed = false;
   for (const std::string& file : options.files) {
     try {
-      const std::vector<std::string> signatures = CheckSource(ReadSource(file));
+      const std::vector<std::string> signatures = CheckSource(ReadSource(file), options.library);
       if (signatures.empty()) Note(file + " has no kernel or graph");
       for (const std::string& signature : signatures) Print(signature + "\n");
     } catch (const Error& diagnostics) {
@@ -104,11 +106,15 @@ void Compile(const Options& options) {
     throw UsageError("SPIR-V is binary; give -o FILE, or pipe it to spirv-dis");
   }
   const auto given_generics = ParseAssignments(options.generics, "--generic NAME=VALUE");
-  const Source source = ReadSource(options.file);
+  const bool library = NamesLibraryEntry(options.file);
+  if (library && !options.entry.empty()) {
+    throw UsageError(absl::StrCat(options.file, " is an entry already; leave out ", options.entry));
+  }
+  const Source source = library ? NoSource() : ReadSource(options.file);
 
   const Session session(options);
   const Module module = session.Compile(source);
-  const Signature& signature = FindEntry(module, options.entry);
+  const Signature& signature = FindEntry(module, library ? options.file : options.entry, session);
   const std::vector<Artifact> artifacts = module.Emit(
       signature.name, format, ParseGenerics(given_generics, signature), session.limits());
   if (artifacts.empty()) {

@@ -31,6 +31,7 @@ struct Options {
 
   // For `check`.
   std::vector<std::string> files;
+  bool library = false;
 
   // Requested by Ctrl-C.
   std::stop_token stop;

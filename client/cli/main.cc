@@ -75,7 +75,9 @@ void AddEntryOptions(CLI::App& command, Options& options) {
 
 void DefineRun(CLI::App& app, Options& options) {
   CLI::App& run = *app.add_subcommand("run", "Run a kernel or graph");
-  run.add_option("FILE", options.file, "A .kiln file")->required()->type_name("");
+  run.add_option("FILE", options.file, "A .kiln file, or std.NAME from the standard library")
+      ->required()
+      ->type_name("");
   run.add_option("ARGUMENTS", options.words,
                  "The entry, unless there is only one, then NAME=VALUE for each parameter. A value "
                  "is a number, true or false, a JSON list, a .npy, PNG or JPEG file, or @name for "
@@ -98,10 +100,13 @@ void DefineCommands(CLI::App& app, Options& options) {
 
   CLI::App& check = *app.add_subcommand("check", "Check source files, with no daemon");
   check.add_option("FILE", options.files, ".kiln files")->required()->type_name("");
+  check.add_flag("--library", options.library, "They are files of the standard library");
   check.callback([&] { Check(options); });
 
   CLI::App& compile = *app.add_subcommand("compile", "Show the code of a kernel or graph");
-  compile.add_option("FILE", options.file, "A .kiln file")->required()->type_name("");
+  compile.add_option("FILE", options.file, "A .kiln file, or std.NAME from the standard library")
+      ->required()
+      ->type_name("");
   compile.add_option("ENTRY", options.entry, "Not needed if there is only one")->type_name("");
   compile.add_option("--emit", options.emit, "ir, glsl or spirv")->required()->type_name("FORM");
   compile.add_option("-o,--output", options.output, "Write to a file")->type_name("FILE");

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <system_error>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/console.h"
@@ -87,10 +88,18 @@ Source ReadSource(const std::string& path) {
   return source;
 }
 
-std::vector<std::string> CheckSource(const Source& source) {
+bool NamesLibraryEntry(std::string_view file) {
+  return check::IsLibraryName(file) && !file.ends_with(".kiln") && !absl::StrContains(file, '/');
+}
+
+Source NoSource() { return {.path = "std", .module = std::make_shared<v1::Module>()}; }
+
+std::vector<std::string> CheckSource(const Source& source, bool library) {
   lang::Diagnostics diagnostics;
   std::vector<std::string> signatures;
-  for (const v1::Signature& signature : check::CheckModule(*source.module, diagnostics)) {
+  for (const v1::Signature& signature : library
+                                            ? check::CheckLibraryFile(*source.module, diagnostics)
+                                            : check::CheckModule(*source.module, diagnostics)) {
     signatures.push_back(signature.text());
   }
   for (const std::string& warning : RenderWarnings(source, diagnostics)) Say(warning);
@@ -98,14 +107,15 @@ std::vector<std::string> CheckSource(const Source& source) {
 }
 
 Products ProductsOf(const Source& source, std::string_view entry) {
+  const v1::Module& module = check::ModuleOf(*source.module, entry);
   Products products;
   std::set<std::string_view> seen = {entry};
   for (std::vector<std::string_view> pending = {entry}; !pending.empty();) {
     const std::string_view name = pending.back();
     pending.pop_back();
-    for (const v1::Function& function : source.module->functions()) {
+    for (const v1::Function& function : module.functions()) {
       if (function.name() != name) continue;
-      for (const auto callee : Survey(*source.module, function, name == entry, products)) {
+      for (const auto callee : Survey(module, function, name == entry, products)) {
         if (seen.insert(callee).second) pending.push_back(callee);
       }
     }

@@ -22,8 +22,14 @@ struct Source {
 // Reads and parses. Syntax errors are thrown as `Client::Compile` throws them.
 Source ReadSource(const std::string& path);
 
-// Checks it as the daemon would, shows the warnings, and gives the signatures.
-std::vector<std::string> CheckSource(const Source& source);
+// In a file's place, `std.NAME` is an entry of the standard library.
+bool NamesLibraryEntry(std::string_view file);
+// The empty module that such an entry runs in.
+Source NoSource();
+
+// Checks it as the daemon would, shows the warnings, and gives the signatures. With `library` it is
+// a file of the standard library.
+std::vector<std::string> CheckSource(const Source& source, bool library);
 
 // What an entry can send back beside its parameters.
 struct Products {

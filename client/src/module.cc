@@ -62,6 +62,16 @@ v1::CompileRequest RequestFor(const internal::ModuleState& module) {
   return request;
 }
 
+Module Complete(std::shared_ptr<internal::ModuleState> module,
+                const v1::CompileResponse& response) {
+  module->warnings = WarningsOf(response);
+  module->id = response.module_id();
+  for (const v1::Signature& signature : response.signatures()) {
+    module->signatures.push_back(SignatureOf(signature));
+  }
+  return Module(std::move(module));
+}
+
 }  // namespace
 
 Module Client::Compile(std::string_view source, const CompileOptions& options) const {
@@ -72,12 +82,17 @@ Module Client::Compile(std::string_view source, const CompileOptions& options) c
   RequireUtf8(*module);
   const v1::CompileResponse response =
       connection_->Compile(RequestFor(*module), {options.timeout, options.stop});
-  module->warnings = WarningsOf(response);
-  module->id = response.module_id();
-  for (const v1::Signature& signature : response.signatures()) {
-    module->signatures.push_back(SignatureOf(signature));
-  }
-  return Module(std::move(module));
+  return Complete(std::move(module), response);
+}
+
+Module Client::Library(const CallOptions& options) const {
+  auto module = std::make_shared<internal::ModuleState>();
+  module->connection = connection_;
+  module->file_name = "std";
+  v1::CompileRequest request;
+  request.set_entry("std");
+  return Complete(std::move(module),
+                  connection_->Compile(request, {options.timeout, options.stop}));
 }
 
 const Parameter* Signature::Find(std::string_view parameter) const {
@@ -89,11 +104,25 @@ const std::string& Module::id() const { return state_->id; }
 const std::vector<std::string>& Module::warnings() const { return state_->warnings; }
 const std::vector<Signature>& Module::signatures() const { return state_->signatures; }
 
-const Signature& Module::signature(std::string_view entry) const {
+const Signature& Module::signature(std::string_view entry, const CallOptions& options) const {
+  return state_->Find(entry, {options.timeout, options.stop});
+}
+
+const Signature& internal::ModuleState::Find(std::string_view entry, const Limits& limits) const {
   std::vector<std::string_view> names;
-  for (const Signature& signature : signatures()) {
-    if (signature.name == entry || (entry.empty() && signatures().size() == 1)) return signature;
+  for (const Signature& signature : signatures) {
+    if (signature.name == entry || (entry.empty() && signatures.size() == 1)) return signature;
     names.push_back(signature.name);
+  }
+  if (entry.starts_with("std.")) {
+    if (const std::scoped_lock lock(mutex); library.contains(entry))
+      return library.find(entry)->second;
+    v1::CompileRequest request;
+    request.set_entry(WireText(entry));
+    const v1::CompileResponse response = connection->Compile(request, limits);
+    if (response.signatures().empty()) throw ProtocolError("no signature for an entry");
+    const std::scoped_lock lock(mutex);
+    return library.emplace(entry, SignatureOf(response.signatures(0))).first->second;
   }
   std::string message = "the module has no kernel or graph";
   if (!names.empty()) {
@@ -108,7 +137,7 @@ std::vector<Artifact> Module::Emit(std::string_view entry, CodeFormat format,
                                    const Generics& generics, const CallOptions& options) const {
   v1::CompileRequest request = RequestFor(*state_);
   request.set_emit(static_cast<v1::Emit>(format));
-  request.set_entry(signature(entry).name);
+  request.set_entry(signature(entry, options).name);
   request.set_device(internal::WireText(state_->connection->device()));
   *request.mutable_generics() = internal::ToWire(generics);
   const v1::CompileResponse response =

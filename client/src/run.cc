@@ -242,8 +242,8 @@ void Stream::Cancel() { state_->Cancel(); }
 
 Stream Module::Stream(std::string_view entry, const Arguments& arguments,
                       const RunOptions& options) const {
-  return kiln::Stream(
-      std::make_unique<internal::RunState>(state_, signature(entry), arguments, options));
+  return kiln::Stream(std::make_unique<internal::RunState>(
+      state_, signature(entry, {options.timeout, options.stop}), arguments, options));
 }
 
 Result Module::Run(std::string_view entry, const Arguments& arguments,

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -38,6 +40,12 @@ struct ModuleState {
   std::string id;
   std::vector<Signature> signatures;
   std::vector<std::string> warnings;
+
+  // Throws if there is no such entry. It asks the daemon once for each of the standard library's.
+  const Signature& Find(std::string_view entry, const Limits& limits) const;
+
+  mutable std::mutex mutex;
+  mutable std::map<std::string, Signature, std::less<>> library;
 };
 
 }  // namespace kiln::internal

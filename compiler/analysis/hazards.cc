@@ -70,7 +70,7 @@ class HazardFinder {
                  kernel_.types[instruction.operands[0]].kind == ir::Type::Kind::kShared) {
         for (const Value loop : state_.heads) firsts_[loop].push_back(&instruction);
         Meet(state_, instruction, false);
-      } else if (op == Op::kBreak || op == Op::kContinue) {
+      } else if (ir::IsExit(op)) {
         // Where no barrier can be skipped, the state at the end takes in this one anyway.
         const auto exit = exits_.find({instruction.operands[0], op});
         if (exit != exits_.end()) exit->second.Join(state_);

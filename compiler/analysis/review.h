@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -17,7 +18,8 @@ struct Finding {
 // Errors for a barrier, subgroup or tile operation that only some of its threads reach.
 std::vector<Finding> ReviewCooperation(const ir::Kernel& kernel);
 
-// Errors for races that are certain, and warnings for those that are likely.
-std::vector<Finding> ReviewRaces(const ir::Kernel& kernel);
+// Errors for races that are certain, and warnings for those that are likely. Accesses at the
+// `trusted` places take part in none.
+std::vector<Finding> ReviewRaces(const ir::Kernel& kernel, const std::set<ir::Position>& trusted);
 
 }  // namespace kiln::analysis

@@ -28,8 +28,9 @@ constexpr size_t kWritesCompared = 8;
 
 class RaceFinder {
  public:
-  explicit RaceFinder(const ir::Kernel& kernel)
+  RaceFinder(const ir::Kernel& kernel, const std::set<ir::Position>& trusted)
       : kernel_(kernel),
+        trusted_(trusted),
         grid_(Grid(kernel)),
         accesses_(kernel),
         values_(accesses_.values()),
@@ -102,8 +103,10 @@ class RaceFinder {
     return array.op == Op::kGlobal ? kernel_.arrays[array.immediate].name : "a shared array";
   }
 
+  bool Trusted(const Instruction& access) const { return trusted_.contains(access.position); }
+
   void Report(bool error, const Instruction& at, std::string message) {
-    if (reported_.insert(at.position).second)
+    if (!Trusted(at) && reported_.insert(at.position).second)
       findings_.push_back({error, at.position, std::move(message)});
   }
 
@@ -159,7 +162,8 @@ class RaceFinder {
   void ReviewReads(const Accesses::List& list) {
     Accesses::List writes;
     for (const Instruction* access : list) {
-      if (access->op != Op::kLoad && writes.size() < kWritesCompared) writes.push_back(access);
+      if (access->op != Op::kLoad && !Trusted(*access) && writes.size() < kWritesCompared)
+        writes.push_back(access);
     }
     for (const Instruction* read : list) {
       for (const Instruction* write : writes) {
@@ -212,7 +216,7 @@ class RaceFinder {
                            values_.ResultOf(Op::kEqual, branch->operands[0]) != nullptr);
     const bool own =
         SameElement(read, write) && Of(Subscripts(read, values_)).any() && write.op != Op::kAtomic;
-    if (together || own || ReadsItsOwn(read, write) || Apart(read, write) ||
+    if (together || own || Trusted(write) || ReadsItsOwn(read, write) || Apart(read, write) ||
         accesses_.Exclusive({&read, &write}))
       return;
     Report(false, read,
@@ -223,6 +227,7 @@ class RaceFinder {
   }
 
   const ir::Kernel& kernel_;
+  const std::set<ir::Position>& trusted_;
   const Instruction& grid_;
   Accesses accesses_;
   const Values& values_;
@@ -235,6 +240,8 @@ class RaceFinder {
 
 }  // namespace
 
-std::vector<Finding> ReviewRaces(const ir::Kernel& kernel) { return RaceFinder(kernel).Run(); }
+std::vector<Finding> ReviewRaces(const ir::Kernel& kernel, const std::set<ir::Position>& trusted) {
+  return RaceFinder(kernel, trusted).Run();
+}
 
 }  // namespace kiln::analysis

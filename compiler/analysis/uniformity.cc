@@ -45,7 +45,7 @@ class Uniformity::Graph {
     for (const Instruction& instruction : block.instructions) {
       places_[&instruction] = place;
       Connect(instruction, place);
-      if (instruction.op == Op::kBreak || instruction.op == Op::kContinue) {
+      if (ir::IsExit(instruction.op)) {
         leaving.push_back({&instruction, place});
       }
       if (instruction.blocks.empty()) continue;

@@ -61,8 +61,7 @@ bool MayLeave(const Instruction& instruction) {
     for (const ir::Block& block : inner.blocks) {
       if (!block.arguments.empty()) inside.insert(block.arguments[0]);
     }
-    return (inner.op == Op::kBreak || inner.op == Op::kContinue) &&
-           !inside.contains(inner.operands[0]);
+    return ir::IsExit(inner.op) && !inside.contains(inner.operands[0]);
   };
   return leaves(instruction) || std::ranges::any_of(instruction.blocks, [&](const auto& block) {
            return Contains(block, leaves);

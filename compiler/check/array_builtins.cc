@@ -240,12 +240,9 @@ std::optional<Place> WidePlace(Context& c, const Request& request, const Array& 
             " has ", Count(array.rank(), "axis", "axes"), " of ", Name(array.element));
     return std::nullopt;
   }
-  Regs subscripts;
-  for (size_t i = 1; i <= given; ++i) {
-    const std::optional<Reg> index = ToIndex(c, request.arguments[i], "a subscript");
-    if (!index) return std::nullopt;
-    subscripts.push_back(*index);
-  }
+  std::optional<Regs> found = SubscriptArguments(c, request, given);
+  if (!found) return std::nullopt;
+  Regs& subscripts = *found;
   const Reg first = subscripts.back();
   Reg guard = CheckedElement(c, array, subscripts).guard;
   guard = c.Apply(Op::kAnd, {guard, Check(c, array, array.rank() - 1,
@@ -316,6 +313,16 @@ std::optional<Array> WrittenArgument(Context& c, const Request& request, size_t 
   const std::optional<Array> array = ArrayArgument(c, request, argument);
   return array && RequireWritable(c, *array, request.arguments[argument].position) ? array
                                                                                    : std::nullopt;
+}
+
+std::optional<Regs> SubscriptArguments(Context& c, const Request& request, size_t count) {
+  Regs subscripts;
+  for (size_t i = 1; i <= count; ++i) {
+    const std::optional<Reg> index = ToIndex(c, request.arguments[i], "a subscript");
+    if (!index) return std::nullopt;
+    subscripts.push_back(*index);
+  }
+  return subscripts;
 }
 
 std::span<const Builtin> ArrayBuiltins() { return kArrayBuiltins; }

@@ -44,6 +44,8 @@ struct Builtin {
 std::span<const Builtin> ArrayBuiltins();
 std::optional<Array> ArrayArgument(Context& c, const Request& request, size_t argument);
 std::optional<Array> WrittenArgument(Context& c, const Request& request, size_t argument);
+// The `count` arguments that follow the first.
+std::optional<Regs> SubscriptArguments(Context& c, const Request& request, size_t count);
 // cooperative.cc
 std::span<const Builtin> CooperativeBuiltins();
 // partition.cc

@@ -169,7 +169,7 @@ std::string ParameterProblem(const v1::Function& function, const v1::Parameter& 
 }  // namespace
 
 bool CheckDeclaration(Context& c, const Unit& unit, const v1::Function& function) {
-  Frame frame = {.unit = &unit, .call_site = c.position};
+  Frame frame = {.unit = &unit, .call_site = c.position, .owner = function.name()};
   const Override in_frame(c.frame, &frame);
   bool valid = true;
   const auto refuse = [&](const v1::Position& position, std::string_view message) {
@@ -203,7 +203,10 @@ bool CheckDeclaration(Context& c, const Unit& unit, const v1::Function& function
 Value Inline(Context& c, const Invocation& call) {
   const v1::Function& function = *call.function;
   if (ReportBadNesting(c, function)) return {};
-  const bool owns = function.kind() != v1::Function::KIND_FN || call.entry;
+  // All that the library does for one call goes under the name that the user wrote.
+  const bool owns = call.entry || (function.kind() != v1::Function::KIND_FN && !c.InLibrary());
+  const bool enters_library = !call.entry && call.unit->library() && !c.frame->unit->library();
+  if (enters_library) c.plan.library_calls.emplace_back(function.name(), c.position);
   Frame frame = {.unit = call.unit,
                  .function = &function,
                  .caller = c.frame,
@@ -214,7 +217,8 @@ Value Inline(Context& c, const Invocation& call) {
   if (bound || call.entry) bound = BindParameters(c, call) && bound;
   bound = bound && (call.entry || !c.session.broken.contains(&function));
   c.partial = c.partial || !bound;
-  if (bound || call.entry) {
+  // Its signature is all that a check needs of the library.
+  if ((bound || call.entry) && !(enters_library && c.session.checking)) {
     const int errors = c.errors;
     const Value result = LowerBody(c, function);
     if (c.errors > errors) c.session.broken.insert(&function);
@@ -239,7 +243,7 @@ Value Call(Context& c, const v1::Expression::Call& call) {
   const bool local = binding != nullptr && (binding->value.As<Type>() != nullptr ||
                                             binding->role == Binding::Role::kGeneric);
   if (!local && item != nullptr && item->function != nullptr) {
-    return CallFunction(c, *c.frame->unit, *item->function, call);
+    return CallFunction(c, *item->unit, *item->function, call);
   }
   if (!local && (item == nullptr || item->constant != nullptr)) {
     if (name == "vec" && call.generics().empty()) return ConstructVector(c, call.arguments());

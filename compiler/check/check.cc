@@ -2,13 +2,17 @@
 
 #include <algorithm>
 #include <array>
+#include <mutex>
 #include <utility>
 
+#include "absl/base/no_destructor.h"
 #include "absl/strings/str_join.h"
 #include "common/status.h"
+#include "compiler/check/library.h"
 #include "compiler/check/lower.h"
 #include "compiler/ir/validate.h"
 #include "compiler/lang/printer.h"
+#include "compiler/lang/syntax.h"
 
 namespace kiln::check {
 namespace {
@@ -21,21 +25,28 @@ std::vector<DType> Representatives(v1::Generic::Bound bound) {
   return {};
 }
 
-Invocation EntryCall(Context& c, const v1::Function& function) {
+// An entry of the library has no place in the user's text.
+Position PlaceInEntry(Context& c, const Invocation& call, const v1::Position& position) {
+  return call.unit == &c.session.unit ? c.Locate(position) : Position{};
+}
+
+Invocation EntryCall(Context& c, const Unit::Item& item) {
+  const v1::Function& function = *item.function;
+  Invocation call = {.unit = item.unit, .function = &function, .entry = true};
   c.plan.name = function.name();
-  c.position = c.Locate(function.position());
-  Invocation call = {.unit = &c.session.unit, .function = &function, .entry = true};
+  c.position = PlaceInEntry(c, call, function.position());
   call.generics.resize(function.generics_size());
   call.arguments.resize(function.parameters_size());
   return call;
 }
 
 // Gives false once the module's work is spent.
-bool CheckFunction(Session& session, const v1::Function& function) {
+bool CheckFunction(Session& session, const Unit::Item& item) {
+  const v1::Function& function = *item.function;
   size_t rounds = 1;
   for (size_t round = 0; round < rounds; ++round) {
     Context c(session);
-    Invocation call = EntryCall(c, function);
+    Invocation call = EntryCall(c, item);
     if (!CheckDeclaration(c, session.unit, function)) return true;
     for (int i = 0; i < function.generics_size(); ++i) {
       const v1::Generic& generic = function.generics(i);
@@ -58,7 +69,7 @@ bool CheckFunction(Session& session, const v1::Function& function) {
 
 v1::Signature::Parameter DescribeParameter(Context& c, const v1::Function& function,
                                            const v1::Parameter& parameter) {
-  const Unit& unit = c.session.unit;
+  const Unit& unit = *c.frame->unit;
   v1::Signature::Parameter result;
   result.set_name(parameter.name());
   result.set_access(parameter.access());
@@ -86,13 +97,13 @@ v1::Signature::Parameter DescribeParameter(Context& c, const v1::Function& funct
   return result;
 }
 
-v1::Signature DescribeEntry(Context& c, const v1::Function& function) {
-  Frame frame = {.unit = &c.session.unit};
+v1::Signature DescribeEntry(Context& c, const Unit& unit, const v1::Function& function) {
+  Frame frame = {.unit = &unit};
   const Override in_frame(c.frame, &frame);
   v1::Signature signature;
   signature.set_name(function.name());
   signature.set_kind(function.kind());
-  signature.set_text(lang::PrintSignature(c.session.unit.module(), function));
+  signature.set_text(lang::PrintSignature(unit.module(), function));
   for (const v1::Generic& generic : function.generics()) signature.add_generics(generic.name());
   for (const v1::Parameter& parameter : function.parameters()) {
     *signature.add_parameters() = DescribeParameter(c, function, parameter);
@@ -121,7 +132,7 @@ absl::Status TakeGenerics(Context& c, const Instance& instance, Invocation& call
     if (const auto* flag = std::get_if<bool>(&given)) value = ScalarData(c, c.b().Bool(*flag));
     if (const auto* integer = std::get_if<int64_t>(&given)) value = Literal::Integer(*integer);
     if (const auto* number = std::get_if<double>(&given)) value = Literal::Real(*number);
-    call.generics[found - declared.begin()] = {value, c.Locate(found->position())};
+    call.generics[found - declared.begin()] = {value, PlaceInEntry(c, call, found->position())};
   }
   return absl::OkStatus();
 }
@@ -133,7 +144,7 @@ absl::Status TakeArguments(Context& c, const Instance& instance, Invocation& cal
     return Refuse(function,
                   absl::StrCat("it takes ", Count(function.parameters_size(), "argument")));
   }
-  const v1::Signature signature = DescribeEntry(c, function);
+  const v1::Signature signature = DescribeEntry(c, *call.unit, function);
   // The type that each generic has so far, and the reason.
   absl::flat_hash_map<std::string, std::pair<DType, std::string>> types;
   for (const auto& [name, given] : instance.generics) {
@@ -172,7 +183,7 @@ absl::Status TakeArguments(Context& c, const Instance& instance, Invocation& cal
     call.arguments[i] = {parameter.array()
                              ? Value(PlanArray(c, name, Type::Scalar(dtype), given->rank))
                              : ScalarData(c, c.b().Parameter({dtype})),
-                         c.Locate(function.parameters(i).position())};
+                         PlaceInEntry(c, call, function.parameters(i).position())};
   }
   return absl::OkStatus();
 }
@@ -190,10 +201,9 @@ absl::Status Deliver(Session& session, lang::Diagnostics& diagnostics) {
       lang::Render({&*error, 1}, session.unit.module().name(), "")[0]);
 }
 
-}  // namespace
-
-std::vector<v1::Signature> CheckModule(const v1::Module& module, lang::Diagnostics& diagnostics) {
-  Session session(module, {});
+std::vector<v1::Signature> CheckUnit(const v1::Module& module, bool library,
+                                     lang::Diagnostics& diagnostics) {
+  Session session(module, {}, library);
   session.checking = true;
   std::vector<v1::Signature> signatures;
   for (const auto& [name, item] : session.unit.entries()) {
@@ -204,19 +214,67 @@ std::vector<v1::Signature> CheckModule(const v1::Module& module, lang::Diagnosti
       c.Error(c.position, name, " is already defined, on line ", first->position->line(),
               "; rename one");
     } else if (item.function == nullptr) {
-      EvaluateItem(c, session.unit, item);
+      EvaluateItem(c, item);
     } else if (item.function->kind() != v1::Function::KIND_FN &&
                CheckDeclaration(c, session.unit, *item.function)) {
-      signatures.push_back(DescribeEntry(c, *item.function));
+      signatures.push_back(DescribeEntry(c, session.unit, *item.function));
     }
-    if (c.stopped || (item.function != nullptr && !CheckFunction(session, *item.function))) break;
+    if (c.stopped || (item.function != nullptr && !CheckFunction(session, item))) break;
   }
   Deliver(session, diagnostics).IgnoreError();
   return signatures;
 }
 
+absl::StatusOr<const v1::Signature*> LibrarySignature(std::string_view name) {
+  const Unit::Item* item = FindInLibrary(name);
+  if (item == nullptr) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("there is no ", name.substr(0, 80), "; ", AdviseOnLibraryName(name)));
+  }
+  struct Known {
+    std::mutex mutex;
+    std::map<const Unit::Item*, v1::Signature> signatures;
+  };
+  static absl::NoDestructor<Known> known;
+  const std::scoped_lock lock(known->mutex);
+  const auto [found, added] = known->signatures.try_emplace(item);
+  if (added) {
+    Session session(v1::Module::default_instance(), {});
+    Context c(session);
+    found->second = DescribeEntry(c, *item->unit, *item->function);
+  }
+  return &found->second;
+}
+
+}  // namespace
+
+std::vector<v1::Signature> CheckModule(const v1::Module& module, lang::Diagnostics& diagnostics) {
+  return CheckUnit(module, false, diagnostics);
+}
+
+std::vector<v1::Signature> CheckLibraryFile(v1::Module module, lang::Diagnostics& diagnostics) {
+  QualifyEntries(module);
+  return CheckUnit(module, true, diagnostics);
+}
+
+bool IsLibraryName(std::string_view entry) { return entry.starts_with(lang::kLibraryPrefix); }
+
+std::vector<v1::Signature> LibrarySignatures() {
+  std::vector<v1::Signature> signatures;
+  for (const std::string_view name : LibraryEntries()) {
+    if (const auto found = LibrarySignature(name); found.ok()) signatures.push_back(**found);
+  }
+  return signatures;
+}
+
+const v1::Module& ModuleOf(const v1::Module& module, std::string_view entry) {
+  const Unit::Item* item = IsLibraryName(entry) ? FindInLibrary(entry) : nullptr;
+  return item == nullptr ? module : item->unit->module();
+}
+
 absl::StatusOr<const v1::Signature*> FindEntry(std::span<const v1::Signature> signatures,
                                                std::string_view name) {
+  if (IsLibraryName(name)) return LibrarySignature(name);
   if (signatures.empty())
     return absl::InvalidArgumentError("the module has no kernel or graph to run");
   if (name.empty() && signatures.size() == 1) return signatures.data();
@@ -235,11 +293,12 @@ absl::StatusOr<const v1::Signature*> FindEntry(std::span<const v1::Signature> si
 
 Instance TypicalInstance(const v1::Module& module, const v1::Signature& signature,
                          std::map<std::string, Instance::Generic> generics) {
-  const auto function = std::ranges::find_if(
-      module.functions(), [&](const v1::Function& f) { return f.name() == signature.name(); });
+  const Unit own(module);
+  const Unit::Item* item = own.Find(signature.name());
   Instance instance = {.entry = signature.name(), .generics = std::move(generics)};
-  if (function == module.functions().end()) return instance;
-  const Unit unit(module);
+  if (item == nullptr || item->function == nullptr) return instance;
+  const v1::Function* function = item->function;
+  const Unit& unit = *item->unit;
   absl::flat_hash_map<std::string_view, DType> types;
   for (const v1::Generic& generic : function->generics()) {
     const auto given = instance.generics.find(generic.name());
@@ -287,8 +346,8 @@ absl::StatusOr<ir::Plan> Instantiate(const v1::Module& module, const Instance& i
     return absl::InvalidArgumentError("there is no kernel or graph called " + instance.entry);
   }
   Context c(session);
-  Invocation call = EntryCall(c, *item->function);
-  if (CheckDeclaration(c, session.unit, *item->function)) {
+  Invocation call = EntryCall(c, *item);
+  if (CheckDeclaration(c, *item->unit, *item->function)) {
     KILN_RETURN_IF_ERROR(TakeGenerics(c, instance, call));
     KILN_RETURN_IF_ERROR(TakeArguments(c, instance, call));
     if (!c.failed()) Inline(c, call);
@@ -303,7 +362,7 @@ absl::StatusOr<ir::Plan> Instantiate(const v1::Module& module, const Instance& i
 absl::StatusOr<ir::Function> LowerFunction(const v1::Module& module, std::string_view name,
                                            std::span<const ir::DType> parameters) {
   Session session(module, {});
-  session.library = true;
+  session.math = true;
   const Unit::Item* item = session.unit.Find(name);
   if (item == nullptr || item->function == nullptr || !item->function->has_result() ||
       item->function->parameters_size() != parameters.size()) {
@@ -314,7 +373,7 @@ absl::StatusOr<ir::Function> LowerFunction(const v1::Module& module, std::string
   ir::Function function;
   Writer writer(function);
   c.writer = &writer;
-  Invocation call = EntryCall(c, *item->function);
+  Invocation call = EntryCall(c, *item);
   for (size_t i = 0; i < parameters.size(); ++i) {
     call.arguments[i] = {ScalarData(c, c.b().Parameter({parameters[i]})), c.position};
   }

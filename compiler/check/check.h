@@ -24,6 +24,16 @@ namespace kiln::check {
 // kernels and graphs.
 std::vector<v1::Signature> CheckModule(const v1::Module& module, lang::Diagnostics& diagnostics);
 
+// The same for a module that is to be a file of the standard library.
+std::vector<v1::Signature> CheckLibraryFile(v1::Module module, lang::Diagnostics& diagnostics);
+
+// The name is `std.NAME`. Wherever an entry is named, one of the standard library's will do.
+bool IsLibraryName(std::string_view entry);
+// In order of name.
+std::vector<v1::Signature> LibrarySignatures();
+// The module that holds the entry's text: `module` itself, or a file of the library.
+const v1::Module& ModuleOf(const v1::Module& module, std::string_view entry);
+
 // The signature called `name`, or the only one if `name` is empty. Otherwise the error lists the
 // choices.
 absl::StatusOr<const v1::Signature*> FindEntry(std::span<const v1::Signature> signatures,

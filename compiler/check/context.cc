@@ -12,6 +12,11 @@ std::string Operand::Text() const {
   return text.size() > 40 ? "..." : text;
 }
 
+std::string LibraryPlace::Text() const {
+  if (unit == nullptr) return "";
+  return absl::StrCat(unit->module().name(), ":", position->line(), ":", position->column());
+}
+
 ir::Builder& Context::b() const {
   writer->builder.set_position(position);
   return writer->builder;
@@ -32,8 +37,14 @@ void Context::Report(lang::Diagnostic::Severity severity, Position where, std::s
     stopped = true;
     message = absl::StrCat("there are more than ", lang::kMaxDiagnostics,
                            " problems; the rest are left out");
-  } else if (frame != nullptr && frame->unit == &session.unit && !frame->generics.empty()) {
-    absl::StrAppend(&message, " (with ", frame->generics, ")");
+  } else {
+    if (inside.unit != nullptr) {
+      message = absl::StrCat("inside ", frame->owner, ", at ", inside.Text(), ": ", message);
+    }
+    if (frame != nullptr && (frame->unit == &session.unit || InLibrary()) &&
+        !frame->generics.empty()) {
+      absl::StrAppend(&message, " (with ", frame->generics, ")");
+    }
   }
   session.diagnostics.push_back(
       {severity, where.line, where.column, where.length, std::move(message)});
@@ -59,7 +70,8 @@ bool Context::Spend(int64_t amount) {
   return !stopped;
 }
 
-// The user cannot see the prelude, so whatever happens in it is put down to their call.
+// The user cannot see the prelude or the library, so whatever happens there is put down to their
+// call.
 Position Context::Locate(const v1::Position& where) const {
   if (frame != nullptr && frame->unit != &session.unit) return frame->call_site;
   return {where.line(), where.column(), where.length()};
@@ -67,7 +79,8 @@ Position Context::Locate(const v1::Position& where) const {
 
 uint64_t Context::Site(ir::Site site) {
   site.owner = frame->owner;
-  site.position = position;
+  site.inside = inside.Text();
+  if (site.inside.empty() || launch == nullptr) site.position = position;
   size_t bytes = site.owner.size() + site.name.size();
   for (const std::string& piece : site.text) bytes += piece.size();
   Spend(static_cast<int64_t>(1 + bytes / 32));
@@ -126,8 +139,11 @@ NameScope::~NameScope() {
   }
 }
 
-Visit::Visit(Context& c, const v1::Position& position) : c_(c), outer_(c.position) {
+Visit::Visit(Context& c, const v1::Position& position)
+    : c_(c), outer_(c.position), outer_inside_(c.inside) {
   c.position = c.Locate(position);
+  if (c.InLibrary()) c.inside = {c.frame->unit, &position};
+  if (c.trusting) c.trusted.insert(c.position);
   c.Spend();
   if (++c.nesting > kMaxNesting) {
     c.Stop(absl::StrCat("expressions and statements nest more than ", kMaxNesting,
@@ -138,6 +154,7 @@ Visit::Visit(Context& c, const v1::Position& position) : c_(c), outer_(c.positio
 Visit::~Visit() {
   --c_.nesting;
   c_.position = outer_;
+  c_.inside = outer_inside_;
   c_.writer->builder.set_position(outer_);
 }
 

@@ -6,6 +6,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -137,14 +138,15 @@ struct Frame {
 
 // What the entries of a module share.
 struct Session {
-  Session(const v1::Module& module, ir::Target device) : unit(module), target(std::move(device)) {}
+  Session(const v1::Module& module, ir::Target device, bool library = false)
+      : unit(module, library), target(std::move(device)) {}
 
   Unit unit;
   ir::Target target;
   // No arguments are at hand, and nothing will run.
   bool checking = false;
-  // The module is the math library.
-  bool library = false;
+  // The module is std/math.kiln.
+  bool math = false;
 
   lang::Diagnostics diagnostics;
   absl::flat_hash_set<std::string> reported;
@@ -161,6 +163,15 @@ struct Session {
   Writer constants{scratch};
 };
 
+// A place in the standard library, or none.
+struct LibraryPlace {
+  const Unit* unit = nullptr;
+  const v1::Position* position = nullptr;
+
+  // `std/sort.kiln:12:9`, or an empty string.
+  std::string Text() const;
+};
+
 struct Context {
   explicit Context(Session& shared) : session(shared) {}
 
@@ -168,6 +179,10 @@ struct Context {
   ir::Builder& b() const;
   // Statements here run in the daemon and may launch kernels.
   bool InPlan() const { return writer == &host && !frame->Is(v1::Function::KIND_FN); }
+  // The text being lowered is the standard library's, and not the module's.
+  bool InLibrary() const {
+    return frame != nullptr && frame->unit->library() && frame->unit != &session.unit;
+  }
   bool failed() const { return errors > 0; }
   Point point() const { return {region, exits}; }
 
@@ -208,6 +223,10 @@ struct Context {
   Launch* launch = nullptr;
   Frame* frame = nullptr;
   Position position;
+  LibraryPlace inside;
+  // The statement is `trusted`; the places that have been lowered as part of one.
+  bool trusting = false;
+  std::set<Position> trusted;
 
   // A `fn` is checked by itself, so a value that is not constant here may be where it is called.
   bool lone_fn = false;
@@ -253,6 +272,7 @@ class Visit {
  private:
   Context& c_;
   Position outer_;
+  LibraryPlace outer_inside_;
 };
 
 }  // namespace kiln::check

@@ -152,12 +152,9 @@ std::optional<TileAccess> LocateTile(Context& c, const Request& request, const A
             array.name, " in the graph that passes it");
     return std::nullopt;
   }
-  Regs subscripts;
-  for (size_t i = 1; i <= given; ++i) {
-    const std::optional<Reg> index = ToIndex(c, request.arguments[i], "a subscript");
-    if (!index) return std::nullopt;
-    subscripts.push_back(*index);
-  }
+  const std::optional<Regs> found = SubscriptArguments(c, request, given);
+  if (!found) return std::nullopt;
+  const Regs& subscripts = *found;
   Reg guard = c.b().Bool(true);
   for (int axis = 0; axis < rank; ++axis) {
     guard = c.Apply(Op::kAnd, {guard, Check(c, array, axis, subscripts[axis])});

@@ -84,8 +84,10 @@ void Review(Context& c, const ir::Kernel& kernel) {
   const absl::StatusOr<ir::ValidKernel> valid = ir::Validate(kernel);
   if (!valid.ok()) return;
   std::vector<analysis::Finding> findings = analysis::ReviewCooperation(**valid);
-  // What was left out may be what keeps the threads apart.
-  if (!c.partial) std::ranges::move(analysis::ReviewRaces(**valid), std::back_inserter(findings));
+  // What was left out may be what keeps the threads apart. The library has been searched already.
+  if (!c.partial && !c.InLibrary()) {
+    std::ranges::move(analysis::ReviewRaces(**valid, c.trusted), std::back_inserter(findings));
+  }
   using Severity = lang::Diagnostic::Severity;
   for (analysis::Finding& finding : findings) {
     c.Report(finding.error ? Severity::kError : Severity::kWarning, finding.position,

@@ -17,7 +17,9 @@ using Arguments = google::protobuf::RepeatedPtrField<v1::Argument>;
 
 // names.cc: what names and types stand for.
 Value Lookup(Context& c, std::string_view name, const Arguments& generics);
-Value EvaluateItem(Context& c, const Unit& unit, const Unit::Item& item);
+Value EvaluateItem(Context& c, const Unit::Item& item);
+// Case does not count.
+size_t EditDistance(std::string_view a, std::string_view b);
 bool IsBuiltinType(std::string_view name);
 Type BuiltinType(Context& c, std::string_view name, const Arguments& generics);
 Value UnknownName(Context& c, std::string_view name, bool called);
@@ -147,6 +149,10 @@ struct Message {
 // A compile error if the condition is known to be false, and otherwise a test at run time. Gives
 // what must guard the accesses that rely on it.
 Reg Require(Context& c, Reg condition, const Message& message);
+// Requires two shapes to be the same. A kernel's fault has no room for them whole, so it gives the
+// message for one axis.
+Reg RequireEqual(Context& c, const Regs& a, const Regs& b, const Message& all,
+                 absl::FunctionRef<Message(size_t)> one);
 Reg AllEqual(Context& c, const Regs& a, const Regs& b);
 
 // launch.cc: kernels, and what they take from the plan.

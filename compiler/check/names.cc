@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "absl/strings/ascii.h"
+#include "compiler/check/library.h"
 #include "compiler/check/limits.h"
 #include "compiler/check/lower.h"
 
@@ -43,20 +44,6 @@ constexpr auto kHabits = std::to_array<Habit>({
     {" M_PI pi ", "write PI"},
     {" inf ", "write INFINITY"},
 });
-
-size_t EditDistance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 0; j < b.size(); ++j) {
-      const bool same = absl::ascii_tolower(letter) == absl::ascii_tolower(b[j]);
-      const size_t best = std::min({row[j] + 1, row[j + 1] + 1, diagonal + (same ? 0 : 1)});
-      diagonal = std::exchange(row[j + 1], best);
-    }
-  }
-  return row.back();
-}
 
 std::string_view Nearest(Context& c, std::string_view name) {
   // The search takes time in proportion to the module, so only the first errors get one.
@@ -158,6 +145,20 @@ Value DefineConstant(Context& c, const v1::Constant& constant) {
 
 }  // namespace
 
+size_t EditDistance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 0; j < b.size(); ++j) {
+      const bool same = absl::ascii_tolower(letter) == absl::ascii_tolower(b[j]);
+      const size_t best = std::min({row[j] + 1, row[j + 1] + 1, diagonal + (same ? 0 : 1)});
+      diagonal = std::exchange(row[j + 1], best);
+    }
+  }
+  return row.back();
+}
+
 bool IsBuiltinType(std::string_view name) {
   return ir::FindDType(name) || name == "vec" || name == "mat" || name == "tile_a" ||
          name == "tile_b" || name == "tile_c";
@@ -174,7 +175,12 @@ Type BuiltinType(Context& c, std::string_view name, const Arguments& generics) {
 Value UnknownName(Context& c, std::string_view name, bool called) {
   const std::string start = absl::StrCat("unknown ", called ? "function " : "name ", name, "; ");
   const std::string_view head = name.substr(0, name.find('.'));
-  if (head == "std") return c.Error(c.position, start, "the standard library has no such entry");
+  if (name == "std") return c.Error(c.position, start, "call an entry, as in std.cast(x, y)");
+  if (head == "std") return c.Error(c.position, start, AdviseOnLibraryName(name));
+  if (called && FindInLibrary(absl::StrCat("std.", name)) != nullptr) {
+    return c.Error(c.position, start, "the standard library's is std.", name,
+                   ", which is called outside any parallel loop, with its outputs as arguments");
+  }
   if (head != name && c.Find(head) != nullptr) {
     return c.Error(c.position, start, "values have no methods, so pass ", head,
                    " to a function, as in len(", head, ")");
@@ -196,12 +202,12 @@ Value UnknownName(Context& c, std::string_view name, bool called) {
                         : "declare it with let or var, or as a parameter or dimension");
 }
 
-Value EvaluateItem(Context& c, const Unit& unit, const Unit::Item& item) {
+Value EvaluateItem(Context& c, const Unit::Item& item) {
   if (const auto [found, added] = c.session.items.try_emplace(&item); !added) {
     if (found->second) return *found->second;
     return c.Error(c.position, "this definition depends on itself; break the cycle");
   }
-  Frame frame = {.unit = &unit, .call_site = c.position, .owner = c.plan.name};
+  Frame frame = {.unit = item.unit, .call_site = c.position, .owner = c.plan.name};
   const Override in_frame(c.frame, &frame);
   const Override in_constants(c.writer, &c.session.constants);
   const Override no_launch(c.launch, nullptr);
@@ -241,7 +247,7 @@ Value Lookup(Context& c, std::string_view name, const Arguments& generics) {
   } else if (item != nullptr && item->function != nullptr) {
     return c.Error(c.position, name, " is a function; call it, as in ", name, "(...)");
   } else if (item != nullptr) {
-    value = Import(c, EvaluateItem(c, *c.frame->unit, *item), c.session.constants);
+    value = Import(c, EvaluateItem(c, *item), c.session.constants);
   } else if (const std::optional<Value> builtin = BuiltinValue(c, name)) {
     value = *builtin;
   } else {

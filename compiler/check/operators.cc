@@ -42,28 +42,11 @@ bool GivesBool(Op op) {
 
 // Exact, or nothing if the result depends on the type's width.
 std::optional<Wide> FoldIntegers(Op op, Wide a, Wide b) {
-  const Wide quotient = b == 0 ? 0 : a / b;
-  const Wide remainder = b == 0 ? 0 : a % b;
-  const bool below = remainder != 0 && (remainder < 0) != (b < 0);
   const bool shifts = b >= 0 && b < 64;
   Wide product = 0;
   // clang-format off
   switch (op) {
-    case Op::kAdd: return a + b;
-    case Op::kSub: return a - b;
     case Op::kMul: return __builtin_mul_overflow(a, b, &product) ? Wide{1} << 100 : product;
-    case Op::kDiv: return quotient;
-    case Op::kRem: return remainder;
-    case Op::kFloorDiv: return below ? quotient - 1 : quotient;
-    case Op::kFloorMod: return below ? remainder + b : remainder;
-    case Op::kCeilDiv: return remainder != 0 && !below ? quotient + 1 : quotient;
-    case Op::kNeg: return -a;
-    case Op::kAbs: return a < 0 ? -a : a;
-    case Op::kMin: return std::min(a, b);
-    case Op::kMax: return std::max(a, b);
-    case Op::kAnd: return a & b;
-    case Op::kOr: return a | b;
-    case Op::kXor: return a ^ b;
     case Op::kNot: return ~a;
     case Op::kShl: return shifts ? std::optional(a * (Wide{1} << b)) : std::nullopt;
     case Op::kShr: return shifts && a >= 0 ? std::optional(a >> b) : std::nullopt;
@@ -71,7 +54,7 @@ std::optional<Wide> FoldIntegers(Op op, Wide a, Wide b) {
     case Op::kNotEqual: return a != b;
     case Op::kLess: return a < b;
     case Op::kLessEqual: return a <= b;
-    default: return std::nullopt;
+    default: return ir::EvaluateExactly(op, a, b);
   }
   // clang-format on
 }

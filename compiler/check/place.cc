@@ -131,6 +131,25 @@ std::string WhyImmutable(Context& c, const Operand& target) {
   }
 }
 
+// `origin` is the `out` array, which has come here through so many calls of kernels and graphs.
+void ReportStartFromZeros(Context& c, const Array& array, Op op, const Origin& origin, int calls) {
+  const Frame* callee = nullptr;
+  for (const Frame* frame = c.frame; frame->caller != nullptr && calls > 0; frame = frame->caller) {
+    if (frame->Is(v1::Function::KIND_FN)) continue;
+    callee = frame;
+    --calls;
+  }
+  const std::string_view start = op == Op::kMax ? "lowest<" : op == Op::kMin ? "highest<" : "~";
+  const std::string_view dtype = array.element.known() ? ir::Name(array.element.dtype) : "T";
+  const bool flags = array.element.dtype == DType::kBool;
+  c.Error(callee ? callee->call_site : c.position, op == Op::kAnd ? "&" : ir::Name(op), "= ",
+          callee ? absl::StrCat("in ", callee->function->name(), " ") : "",
+          "would start from the zeros that ", origin.name, " holds as an out array; assign it ",
+          callee ? "before this call" : "first", ", as in fill(", origin.name, ", ",
+          flags ? "true" : absl::StrCat(start, dtype, op == Op::kAnd ? "(0)" : ">()"), ")",
+          callee || origin.name != array.name ? "" : ", or declare it mut");
+}
+
 }  // namespace
 
 Reg Pick(Context& c, Reg index, const Regs& candidates) {
@@ -163,16 +182,11 @@ void NoteWrite(Context& c, const Array& array, Op op) {
     c.launch->kernel.arrays[mapped->parameter].written = true;
   }
   const bool needs_start = op == Op::kMin || op == Op::kMax || op == Op::kAnd;
-  for (Origin* origin = array.origin; origin != nullptr; origin = origin->parent) {
+  int calls = 0;
+  for (Origin* origin = array.origin; origin != nullptr; origin = origin->parent, ++calls) {
     if (op == Op::kStore) origin->unassigned = false;
     if (!needs_start || !origin->unassigned) continue;
-    const std::string_view start = op == Op::kMax ? "lowest<" : op == Op::kMin ? "highest<" : "~";
-    const std::string_view dtype = array.element.known() ? ir::Name(array.element.dtype) : "T";
-    const bool flags = array.element.dtype == DType::kBool;
-    c.Error(c.position, op == Op::kAnd ? "&" : ir::Name(op), "= would start from the zeros that ",
-            origin->name, " holds as an out array; assign it first, as in fill(", origin->name,
-            ", ", flags ? "true" : absl::StrCat(start, dtype, op == Op::kAnd ? "(0)" : ">()"),
-            "), or declare it mut");
+    ReportStartFromZeros(c, array, op, *origin, calls);
     return;
   }
 }

@@ -270,8 +270,16 @@ class Binder {
                                : Regs{array.extents[i]};
       if (actual == expected) continue;
       if (actual.size() != expected.size() && c_.open_ranks) continue;
-      const Reg holds =
-          Require(c_, AllEqual(c_, actual, expected), Mismatch(slot, i, axis, expected));
+      const Message whole = Expectation(HasShape(slot, given), slot, i, axis, expected);
+      const Reg holds = RequireEqual(c_, actual, expected, whole, [&](size_t k) {
+        Message start = Message()
+                            .Add(absl::StrCat(function_.name(), ": axis ", axis + k, " of ",
+                                              slot.name(), " has extent "))
+                            .Add(actual[k])
+                            .Add(", but ");
+        return pack ? start.Add("its pack needs ").Add(expected[k])
+                    : Expectation(start, slot, i, axis, expected);
+      });
       array.extents[i] = c_.Product(expected);
       if (auto* mapped = std::get_if<Mapped>(&array.layout)) {
         mapped->guard = c_.Apply(Op::kAnd, {mapped->guard, holds});
@@ -285,8 +293,9 @@ class Binder {
     Declare(slot.name(), array, Binding::Role::kParameter);
   }
 
-  Message Mismatch(const Slot& slot, size_t subscript, size_t axis, const Regs& expected) {
-    Message message = HasShape(slot, given_[slot.parameter]);
+  // Ends the message with what the signature asks for.
+  Message Expectation(Message message, const Slot& slot, size_t subscript, size_t axis,
+                      const Regs& expected) {
     const v1::Dimension* dimension =
         subscript < slot.dimensions().size() ? &slot.dimensions()[subscript] : nullptr;
     if (dimension == nullptr || unit_.expression(dimension->extent()).has_integer()) {

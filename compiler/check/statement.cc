@@ -13,8 +13,12 @@ Value DeclareLet(Context& c, const Declaration& declaration, const Operand& oper
   if (declaration.type().has_shape()) return DeclaredTable(c, name, declaration.type(), operand);
   if (declaration.has_type()) return Convert(c, operand, ElementType(c, declaration.type()), name);
   const Value& value = operand.value;
-  return value.As<Array>() || value.As<Table>() || value.As<Type>() ? value
-                                                                    : Typed(c, operand, name);
+  if (const auto* array = value.As<Array>()) {
+    Array view = *array;
+    view.name = name;
+    return view;
+  }
+  return value.As<Table>() || value.As<Type>() ? value : Typed(c, operand, name);
 }
 
 Shape ShapeOf(const Array& array) {
@@ -272,6 +276,12 @@ void LowerEmit(Context& c, const v1::Argument& emit) {
 void LowerAssertion(Context& c, const v1::Statement::Assert& assertion) {
   const std::optional<Reg> holds = ToBool(c, Evaluate(c, assertion.condition()), "a condition");
   if (!holds || c.Known(*holds) == 1) return;
+  // Outside its launches, what the library asserts is a condition on its arguments.
+  if (c.InLibrary() && c.writer == &c.host) {
+    c.b().Do(Op::kRequire, {*holds},
+             c.Site({.text = {absl::StrCat(c.frame->owner, ": ", assertion.message())}}));
+    return;
+  }
   ir::Site site;
   if (!assertion.message().empty()) site.text = {assertion.message()};
   c.b().Emit(Op::kAssert, {DType::kBool}, {*holds}, c.Site(std::move(site)));
@@ -361,6 +371,7 @@ bool LowerBlock(Context& c, const v1::Block& block) {
   const NameScope scope(*c.frame);
   for (const uint32_t id : block.statements()) {
     const v1::Statement& statement = c.frame->unit->statement(id);
+    const Override trust(c.trusting, c.trusting || statement.trusted());
     const Visit visit(c, statement.position());
     if (c.stopped) return true;
     if (!LowerStatement(c, statement)) return false;

@@ -28,7 +28,7 @@ void ForEachPosition(Context& c, std::string_view name, bool implicit, std::vect
     }
     body(arrays, position);
   };
-  Generate(c, name, implicit, count, kernel, zeroed);
+  Generate(c, c.InLibrary() && !implicit ? c.frame->owner : name, implicit, count, kernel, zeroed);
 }
 
 void FillAs(Context& c, const Array& array, const Data& value, Origin* zeroed) {
@@ -123,13 +123,14 @@ Message& Message::Add(const Regs& shape) {
 Reg Require(Context& c, Reg condition, const Message& message) {
   const std::optional<int64_t> known = c.Known(condition);
   if (known == 1) return condition;
-  // Only the plan can put numbers into a message as it runs.
-  const bool numbers = !known && c.writer == &c.host;
+  // A kernel's fault carries two numbers, and a compile error only constants.
+  const bool in_plan = c.writer == &c.host;
+  const size_t room = known ? 0 : in_plan ? message.values.size() : 2;
   ir::Site site = {.text = {message.text[0]}};
   Regs operands = {condition};
   for (size_t i = 0; i < message.values.size(); ++i) {
     const std::optional<int64_t> value = c.Known(message.values[i]);
-    if (value || !numbers) {
+    if (value || operands.size() > room) {
       site.text.back() += value ? absl::StrCat(*value) : "?";
     } else {
       operands.push_back(message.values[i]);
@@ -139,12 +140,24 @@ Reg Require(Context& c, Reg condition, const Message& message) {
   }
   if (known) {
     c.Error(c.position, site.text[0]);
-  } else if (numbers) {
+  } else if (in_plan) {
     c.b().Do(Op::kRequire, operands, c.Site(std::move(site)));
   } else {
+    site.bad_shape = true;
+    operands.resize(3, c.Index(0));
     return c.b().Emit(Op::kAssert, {DType::kBool}, operands, c.Site(std::move(site)));
   }
   return c.b().Bool(true);
+}
+
+Reg RequireEqual(Context& c, const Regs& a, const Regs& b, const Message& all,
+                 absl::FunctionRef<Message(size_t)> one) {
+  if (c.writer == &c.host || a.size() != b.size()) return Require(c, AllEqual(c, a, b), all);
+  Reg guard = c.b().Bool(true);
+  for (size_t i = 0; i < a.size(); ++i) {
+    guard = c.Apply(Op::kAnd, {guard, Require(c, c.Apply(Op::kEqual, {a[i], b[i]}), one(i))});
+  }
+  return guard;
 }
 
 Reg AllEqual(Context& c, const Regs& a, const Regs& b) {
@@ -225,12 +238,20 @@ void Copy(Context& c, const Operand& source, const Array& to, bool implicit) {
     return;
   }
   if (c.open_ranks && Axes(from).size() != Axes(to).size()) return;
-  const Reg guard = Require(c, AllEqual(c, Axes(from), Axes(to)),
-                            Message()
-                                .Add(absl::StrCat("copy: ", from.name, " has shape "))
-                                .Add(Axes(from))
-                                .Add(absl::StrCat(", but ", to.name, " has shape "))
-                                .Add(Axes(to)));
+  const Reg guard =
+      RequireEqual(c, Axes(from), Axes(to),
+                   Message()
+                       .Add(absl::StrCat("copy: ", from.name, " has shape "))
+                       .Add(Axes(from))
+                       .Add(absl::StrCat(", but ", to.name, " has shape "))
+                       .Add(Axes(to)),
+                   [&](size_t axis) {
+                     return Message()
+                         .Add(absl::StrCat("copy: axis ", axis, " of ", from.name, " has extent "))
+                         .Add(Axes(from)[axis])
+                         .Add(absl::StrCat(", but that of ", to.name, " has "))
+                         .Add(Axes(to)[axis]);
+                   });
   if (Axes(from).size() != Axes(to).size()) return;
   // There a failed test does not end the run at once.
   const bool on_device = c.writer != &c.host;

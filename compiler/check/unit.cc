@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/base/no_destructor.h"
+#include "compiler/check/library.h"
 #include "compiler/ir/ops.h"
 #include "compiler/lang/parser.h"
 #include "compiler/lang/syntax.h"
@@ -16,18 +17,21 @@ constexpr uint8_t kJumps = 2;
 
 }  // namespace
 
-Unit::Unit(const v1::Module& module) : module_(module) {
+Unit::Unit(const v1::Module& module, bool library) : module_(module), library_(library) {
   for (const v1::Constant& item : module.constants()) {
-    entries_.push_back({item.name(), {.position = &item.position(), .constant = &item}});
+    entries_.push_back(
+        {item.name(), {.unit = this, .position = &item.position(), .constant = &item}});
   }
   for (const v1::TypeAlias& item : module.aliases()) {
-    entries_.push_back({item.name(), {.position = &item.position(), .alias = &item}});
+    entries_.push_back({item.name(), {.unit = this, .position = &item.position(), .alias = &item}});
   }
   for (const v1::Struct& item : module.structs()) {
-    entries_.push_back({item.name(), {.position = &item.position(), .structure = &item}});
+    entries_.push_back(
+        {item.name(), {.unit = this, .position = &item.position(), .structure = &item}});
   }
   for (const v1::Function& item : module.functions()) {
-    entries_.push_back({item.name(), {.position = &item.position(), .function = &item}});
+    entries_.push_back(
+        {item.name(), {.unit = this, .position = &item.position(), .function = &item}});
   }
   std::ranges::stable_sort(entries_, {}, [](const Entry& entry) {
     return std::pair(entry.item.position->line(), entry.item.position->column());
@@ -52,9 +56,16 @@ std::string_view Unit::PlainName(uint32_t id) const {
   return name.generics().empty() ? std::string_view(name.name()) : "";
 }
 
-const Unit::Item* Unit::Find(std::string_view name) const {
+const Unit::Item* Unit::FindOwn(std::string_view name) const {
   const auto found = names_.find(name);
   return found == names_.end() ? nullptr : &entries_[found->second].item;
+}
+
+const Unit::Item* Unit::Find(std::string_view name) const {
+  if (const Item* own = FindOwn(name)) return own;
+  const bool visible =
+      name.starts_with(lang::kLibraryPrefix) || (library_ && name.starts_with('_'));
+  return visible ? FindInLibrary(name) : nullptr;
 }
 
 bool Unit::IsConstant(std::string_view name) const {

@@ -13,8 +13,9 @@ namespace kiln::check {
 // A module, with what one pass over its text can tell.
 class Unit {
  public:
-  // What a module-level name stands for: exactly one of the pointers is set.
+  // What a module-level name stands for: exactly one of the last four is set.
   struct Item {
+    const Unit* unit = nullptr;
     const v1::Position* position = nullptr;
     const v1::Constant* constant = nullptr;
     const v1::TypeAlias* alias = nullptr;
@@ -27,16 +28,22 @@ class Unit {
   };
 
   // `module` outlives the unit.
-  explicit Unit(const v1::Module& module);
+  explicit Unit(const v1::Module& module, bool library = false);
+  Unit(const Unit&) = delete;
+  Unit& operator=(const Unit&) = delete;
 
+  // It is a file of the standard library, and sees the private names of the others.
+  bool library() const { return library_; }
   const v1::Module& module() const { return module_; }
   const v1::Expression& expression(uint32_t id) const { return module_.expressions(id - 1); }
   const v1::Statement& statement(uint32_t id) const { return module_.statements(id - 1); }
   // The name that the expression consists of, or an empty string.
   std::string_view PlainName(uint32_t id) const;
 
-  // Every definition, in the order of the text. `Find` gives the first of a name.
+  // Every definition, in the order of the text. `FindOwn` gives the first of a name.
   const std::vector<Entry>& entries() const { return entries_; }
+  const Item* FindOwn(std::string_view name) const;
+  // Its own, or else what it can see of the standard library.
   const Item* Find(std::string_view name) const;
 
   // In a shape the name is a constant to match, and binds no dimension.
@@ -61,6 +68,7 @@ class Unit {
   uint8_t Exits(const v1::Block& block) const;
 
   const v1::Module& module_;
+  bool library_;
   std::vector<Entry> entries_;
   absl::flat_hash_map<std::string_view, size_t> names_;
   absl::flat_hash_set<std::string_view> swapped_;

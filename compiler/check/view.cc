@@ -269,14 +269,17 @@ Array Reshape(Context& c, Array array, Regs extents) {
                    {fits, c.Apply(Op::kOr, {exact, c.Apply(Op::kEqual, {extent, c.Index(0)})})});
     product = next;
   }
+  Message message = Message().Add(absl::StrCat("cannot reshape ", array.name));
+  if (c.writer == &c.host) {
+    message.text[0].insert(0, absl::StrCat(c.frame->owner, ": "));
+    message.Add(" from ").Add(old).Add(" to ").Add(extents).Add(
+        "; both must hold as many elements");
+  } else {
+    message.Add(", which holds ").Add(size).Add(" elements, to extents whose product is ");
+    message.Add(product).Add("; the two must agree, and no extent may be negative");
+  }
   const Reg guard =
-      Require(c, c.Apply(Op::kAnd, {fits, c.Apply(Op::kEqual, {product, size})}),
-              Message()
-                  .Add(absl::StrCat(c.frame->owner, ": cannot reshape ", array.name, " from "))
-                  .Add(old)
-                  .Add(" to ")
-                  .Add(extents)
-                  .Add("; both must hold as many elements"));
+      Require(c, c.Apply(Op::kAnd, {fits, c.Apply(Op::kEqual, {product, size})}), message);
   const Regs leading = extents;
   extents.insert(extents.end(), array.extents.begin() + rank, array.extents.end());
   if (const Strided* view = array.strided()) {

@@ -80,14 +80,12 @@ std::optional<Scalar> Builder::AsConstant(Value value) const { return known_[val
 Value Builder::NewValue(Type type) {
   function_.types.push_back(type);
   known_.emplace_back();
-  outermost_.push_back(false);
   at_launch_.push_back(false);
   return static_cast<Value>(function_.types.size() - 1);
 }
 
 Value Builder::Parameter(Type type) {
   const Value value = NewValue(type);
-  outermost_[value] = true;
   at_launch_[value] = true;
   open_.front().block.arguments.push_back(value);
   return value;
@@ -110,7 +108,6 @@ Value Builder::Constant(Scalar value) {
   if (added) {
     entry->second = NewValue({value.dtype()});
     known_.back() = value;
-    outermost_.back() = true;
     at_launch_.back() = true;
     constants_.push_back({.op = Op::kConstant,
                           .results = {entry->second},
@@ -161,7 +158,6 @@ Value Builder::Emit(Op op, Type result, std::vector<Value> operands, uint64_t im
   if (shared) (hoisted ? open_.front() : open_.back()).pure.emplace(std::move(key), value);
   Instruction instruction = {op, {value}, std::move(operands), immediate, {}, position_};
   if (hoisted) {
-    outermost_[value] = true;
     open_.front().block.instructions.push_back(std::move(instruction));
   } else {
     Append(std::move(instruction));
@@ -176,7 +172,6 @@ void Builder::Do(Op op, std::vector<Value> operands, uint64_t immediate,
 
 void Builder::Append(Instruction instruction) {
   if (ended()) return;
-  for (const Value result : instruction.results) outermost_[result] = open_.size() == 1;
   open_.back().block.instructions.push_back(std::move(instruction));
 }
 
@@ -212,8 +207,7 @@ Block Builder::Nest(std::vector<Value> arguments, absl::FunctionRef<void()> writ
 
 bool Builder::ended() const {
   const std::vector<Instruction>& written = open_.back().block.instructions;
-  return !written.empty() &&
-         (written.back().op == Op::kBreak || written.back().op == Op::kContinue);
+  return !written.empty() && IsExit(written.back().op);
 }
 
 void Builder::If(Value condition, absl::FunctionRef<void()> then) {

@@ -76,9 +76,8 @@ class Builder {
            absl::FunctionRef<void(Value label, Value counter)> write, uint64_t immediate = 0);
 
   // Runs `write` with its instructions going to the function's outermost block, ahead of the
-  // block that is open. They may use only values for which `IsOutermost` holds.
+  // block that is open. They may use only values of that block.
   Value Outermost(absl::FunctionRef<Value()> write);
-  bool IsOutermost(Value value) const { return outermost_[value]; }
   // It is a scalar that follows from the function's parameters alone.
   bool IsKnownAtLaunch(Value value) const { return at_launch_[value]; }
 
@@ -94,7 +93,6 @@ class Builder {
   std::vector<Instruction> constants_;
   absl::flat_hash_map<std::pair<DType, uint64_t>, Value> constant_values_;
   std::vector<std::optional<Scalar>> known_;
-  std::vector<bool> outermost_;
   std::vector<bool> at_launch_;
   bool hoist_;
   Position position_;

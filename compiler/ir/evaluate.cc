@@ -43,17 +43,8 @@ Wide OnIntegers(Op op, Scalar left, Scalar right) {
   };
   // clang-format off
   switch (op) {
-    case Op::kAdd: return a + b;
-    case Op::kSub: return a - b;
     case Op::kMul: return static_cast<Wide>(product());
     case Op::kMulHi: return static_cast<Wide>(product() >> width);
-    case Op::kNeg: return -a;
-    case Op::kAbs: return a < 0 ? -a : a;
-    case Op::kMin: return std::min(a, b);
-    case Op::kMax: return std::max(a, b);
-    case Op::kAnd: return a & b;
-    case Op::kOr: return a | b;
-    case Op::kXor: return a ^ b;
     case Op::kNot: return dtype == DType::kBool ? a ^ 1 : ~a;
     case Op::kShl: return left.bits() << (right.bits() % width);
     case Op::kShr: return a >> (right.bits() % width);
@@ -63,7 +54,7 @@ Wide OnIntegers(Op op, Scalar left, Scalar right) {
     case Op::kClz: return std::countl_zero(left.bits()) - (64 - width);
     case Op::kCtz: return std::min(std::countr_zero(left.bits()), width);
     case Op::kReverseBits: return ReverseBits(left.bits(), width);
-    default: return Divide(op, a, b);
+    default: return EvaluateExactly(op, a, b).value_or(0);
   }
   // clang-format on
 }
@@ -128,6 +119,25 @@ bool Compare(Op op, Number a, Number b) {
 }
 
 }  // namespace
+
+std::optional<Wide> EvaluateExactly(Op op, Wide a, Wide b) {
+  // clang-format off
+  switch (op) {
+    case Op::kAdd: return a + b;
+    case Op::kSub: return a - b;
+    case Op::kNeg: return -a;
+    case Op::kAbs: return a < 0 ? -a : a;
+    case Op::kMin: return std::min(a, b);
+    case Op::kMax: return std::max(a, b);
+    case Op::kAnd: return a & b;
+    case Op::kOr: return a | b;
+    case Op::kXor: return a ^ b;
+    case Op::kDiv: case Op::kRem: case Op::kFloorDiv: case Op::kFloorMod: case Op::kCeilDiv:
+      return Divide(op, a, b);
+    default: return std::nullopt;
+  }
+  // clang-format on
+}
 
 Scalar Evaluate(Op op, DType result, std::span<const Scalar> operands) {
   const Scalar a = operands[0];

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "compiler/ir/dtype.h"
@@ -80,10 +81,15 @@ struct Site {
   // For kCheck: the axis, or -1 if the array has only one.
   int axis = -1;
   // For kRequire and kPrint: the text before each value, then the text after the last.
-  // For kAssert: its message, if it has one.
+  // For kAssert: its message, if it has one, in pieces likewise.
   std::vector<std::string> text;
   // For kPrint: the types of the values.
   std::vector<DType> dtypes;
+  // For kAssert: what fails is a shape or a grid, not an `assert` of the program's.
+  bool bad_shape = false;
+  // In the standard library: the place there, as `std/sort.kiln:12:9`. `position` is then the
+  // user's call, or in a kernel zeros, so that all calls share one program.
+  std::string inside;
 };
 
 struct Function {
@@ -122,6 +128,8 @@ struct Kernel : Function {
   // Work that the program did not spell out, such as zeroing an output. It takes device time but
   // does not count as a launch.
   bool implicit = false;
+
+  int ThreadsInGroup() const { return threads[0] * threads[1] * threads[2]; }
 };
 
 // The arrays passed in one call, for the rule that a written one overlaps neither itself nor
@@ -170,6 +178,8 @@ struct Plan : Function {
   std::string name;
   std::vector<Kernel> kernels;
   std::vector<Call> calls;
+  // Where the user's text calls each `std.NAME`.
+  std::vector<std::pair<std::string, Position>> library_calls;
   std::vector<Tuning> tunings;
 };
 

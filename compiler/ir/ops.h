@@ -51,7 +51,7 @@ enum class Op : uint8_t {
   // Faults and output. In a plan a failure ends the run at once. On a device it is recorded, the
   // thread goes on, and the run fails afterwards.
   kCheck,    // ok = check index, extent #site: is 0 <= index < extent?
-  kAssert,   // ok = assert condition #site
+  kAssert,   // ok = assert condition #site; two integers may follow, for the site's text
   kPrint,    // print values... #site
 
   // Control flow. The first argument of a loop's or scope's block is its label.
@@ -286,6 +286,8 @@ constexpr bool IsArithmetic(Op op) { return Info(op).form < Form::kPure; }
 // `Evaluate` computes it.
 constexpr bool IsScalarOp(Op op) { return op < Op::kConstant; }
 constexpr bool IsPure(Op op) { return Info(op).form <= Form::kPure; }
+// It leaves its block for a label.
+constexpr bool IsExit(Op op) { return op == Op::kBreak || op == Op::kContinue; }
 constexpr bool IsLibraryMath(Op op) { return op >= Op::kExp && op <= Op::kErfc; }
 
 constexpr int Arity(Form form) {

@@ -32,6 +32,8 @@ bool HasSite(Op op) {
 
 std::string SiteText(const Site& site) {
   std::string text = absl::StrCat(site.owner, ":", site.position.line, ":", site.position.column);
+  if (!site.inside.empty()) absl::StrAppend(&text, " (", site.inside, ")");
+  if (site.bad_shape) text += " shape";
   if (!site.name.empty()) absl::StrAppend(&text, " ", site.name);
   if (site.axis >= 0) absl::StrAppend(&text, " axis ", site.axis);
   for (const std::string& piece : site.text) {

@@ -78,7 +78,7 @@ class Validator {
       Expect(plan_ != nullptr ? !IsDeviceOnly(op) : !IsPlanOnly(op), "it cannot run here");
       Expect(op == Op::kTune || instruction.blocks.size() == BlockCount(op),
              "wrong number of blocks");
-      if (op == Op::kBreak || op == Op::kContinue || op == Op::kYield) {
+      if (IsExit(op) || op == Op::kYield) {
         Expect(&instruction == &block.instructions.back(), "it must end its block");
       }
       for (const Block& inner : instruction.blocks) Visit(inner);
@@ -220,7 +220,8 @@ class Validator {
       case Op::kCheck:
         return counts(2, 1) && AreIntegers(in) && IsBool(out[0]) && has_site;
       case Op::kAssert:
-        return counts(1, 1) && IsBool(in[0]) && IsBool(out[0]) && has_site;
+        return (counts(1, 1) || counts(3, 1)) && IsBool(in[0]) && AreIntegers(in.subspan(1)) &&
+               IsBool(out[0]) && has_site;
       case Op::kPrint:
         return has_site && function_.sites[instruction.immediate].dtypes.size() == in.size();
       case Op::kIf:

@@ -319,6 +319,7 @@ class ModulePrinter {
   }
 
   void Statement(const v1::Statement& statement) {
+    if (statement.trusted()) Write("trusted ");
     switch (statement.kind_case()) {
       case v1::Statement::kIfElse:
         If(statement.if_else());

@@ -48,8 +48,10 @@ ir::Kernel LowerFaults(const ir::Kernel& kernel, const Context& /*context*/) {
     if (instruction.op == Op::kCheck) {
       return fault_unless((in(0).Like(0) <= in(0)) & (in(0) < in(1)), in(0), in(1));
     }
-    if (instruction.op == Op::kAssert)
+    if (instruction.op == Op::kAssert) {
+      if (instruction.operands.size() > 1) return fault_unless(in(0), in(1), in(2));
       return fault_unless(in(0), builder.Index(0), builder.Index(0));
+    }
     if (instruction.op == Op::kPrint) {
       std::vector<Value> words(instruction.operands.size());
       for (size_t i = 0; i < words.size(); ++i) words[i] = ToBits(in(i)).As(DType::kU64);

@@ -68,9 +68,11 @@ class ThreadMapper {
     for (const Expr extent : extents) fits = fits | (extent == 0);
     Expr count = total.As(DType::kIndex);
     if (!builder_.IsKnownAtLaunch(count)) {
-      const uint64_t site = builder_.AddSite({.owner = kernel_.name,
-                                              .position = builder_.position(),
-                                              .text = {"the grid is negative or overflows"}});
+      const uint64_t site =
+          builder_.AddSite({.owner = kernel_.name,
+                            .position = builder_.position(),
+                            .text = {"the grid has a negative size, or more than 2^62 threads"},
+                            .bad_shape = true});
       const Expr ok(builder_, builder_.Emit(Op::kAssert, {DType::kBool}, {valid & fits}, site));
       count = ok.Select(count, Index(0));
     } else {

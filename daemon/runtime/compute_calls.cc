@@ -137,10 +137,18 @@ Task<> Compile(Call& call, v1::CompileRequest& request, v1::CompileResponse& res
   if (lang::HasErrors(module->diagnostics)) co_return absl::OkStatus();
   response.set_module_id(module->id);
   response.mutable_signatures()->Assign(module->signatures.begin(), module->signatures.end());
-  if (request.emit() == v1::EMIT_UNSPECIFIED) co_return absl::OkStatus();
+  if (request.entry() == kLibrary && request.module_case() == v1::CompileRequest::MODULE_NOT_SET) {
+    for (v1::Signature& each : check::LibrarySignatures())
+      *response.add_signatures() = std::move(each);
+  }
+  const bool emits = request.emit() != v1::EMIT_UNSPECIFIED;
+  const bool library = check::IsLibraryName(request.entry());
+  if (!emits && !library) co_return absl::OkStatus();
 
   KILN_CO_ASSIGN_OR_RETURN(const v1::Signature* const signature,
                            FindSignature(*module, request.entry()));
+  if (library) *response.add_signatures() = *signature;
+  if (!emits) co_return absl::OkStatus();
   KILN_CO_ASSIGN_OR_RETURN(auto generics, DecodeGenerics(*signature, request.generics()));
   check::Instance instance = check::TypicalInstance(module->ir, *signature, std::move(generics));
   KILN_CO_ASSIGN_OR_RETURN(

@@ -93,7 +93,7 @@ class Flattener {
         AddIf(instruction);
       } else if (!instruction.blocks.empty()) {
         AddLabelled(instruction);
-      } else if (instruction.op == ir::Op::kBreak || instruction.op == ir::Op::kContinue) {
+      } else if (ir::IsExit(instruction.op)) {
         Label& label = labels_[instruction.operands[0]];
         (instruction.op == ir::Op::kBreak ? label.breaks : label.continues)
             .push_back(Add(StepKind::kJump, instruction));

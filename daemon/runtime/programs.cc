@@ -184,7 +184,11 @@ Task<Cache<Module>::Result> Programs::FromIr(Job& job, v1::Module ir) {
 }
 
 Task<Cache<Module>::Result> Programs::FromId(Job& job, std::string id) {
-  if (id.empty()) co_return Invalid("NO_MODULE", "the request has no source, ir or module_id");
+  if (id.empty()) {
+    co_return Invalid(
+        "NO_MODULE",
+        "the request has no source, ir or module_id, which only std.NAME can do without");
+  }
   if (std::shared_ptr<const Module> module = modules_.Find(KeyOf(job, id))) co_return module;
   co_return Error(absl::StatusCode::kNotFound, "MODULE_NOT_FOUND", "there is no module ", Quote(id),
                   "; send it again");

@@ -18,6 +18,9 @@
 
 namespace kiln::daemon {
 
+// As an entry, the whole standard library; and the name of the empty module that stands for none.
+inline constexpr std::string_view kLibrary = "std";
+
 struct Module {
   // The name that messages give it.
   std::string file() const { return ir.name().empty() ? "<source>" : Abridge(ir.name(), 200); }
@@ -70,6 +73,10 @@ class Programs {
       return FromSource(job, std::move(*request.mutable_source()), request.file_name());
     }
     if (request.has_ir()) return FromIr(job, std::move(*request.mutable_ir()));
+    if (!request.has_module_id() &&
+        (request.entry() == kLibrary || check::IsLibraryName(request.entry()))) {
+      return FromSource(job, "", std::string(kLibrary));
+    }
     return FromId(job, request.module_id());
   }
   Task<Cache<Plan>::Result> GetPlan(Job& job, std::shared_ptr<const Module> module,

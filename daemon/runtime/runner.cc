@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "daemon/runtime/faults.h"
 #include "daemon/runtime/values.h"
 #include "daemon/runtime/views.h"
 
@@ -13,15 +14,6 @@ namespace {
 constexpr auto kSlice = std::chrono::milliseconds(4);
 constexpr int kMaxLines = 10'000;
 constexpr size_t kMaxLineBytes = 4096;
-
-// The site's pieces of text, with a value between each two.
-std::string Interleave(const ir::Site& site, absl::FunctionRef<ir::Scalar(size_t)> value) {
-  std::string text;
-  for (size_t i = 0; i < site.text.size(); ++i) {
-    absl::StrAppend(&text, i > 0 ? value(i - 1).ToString() : "", site.text[i]);
-  }
-  return text;
-}
 
 absl::Status RequireInside(const RunBuffer& buffer, int64_t offset, int64_t count) {
   if (count == 0 || (offset >= 0 && offset <= buffer.elements - count)) return absl::OkStatus();
@@ -126,9 +118,9 @@ Task<> Runner::Perform(const ir::Instruction& instruction) {
   const auto site = [&]() -> const ir::Site& { return plan_->ir.sites[instruction.immediate]; };
   switch (instruction.op) {
     case ir::Op::kRequire:
-      co_return Invalid("BAD_SHAPE", Interleave(site(), [&](size_t i) {
-                          return interpreter_.scalar(in[i + 1]);
-                        }));
+      co_return Invalid(
+          "BAD_SHAPE", PlaceOfCall(setting_.module, plan_->ir, site()),
+          Interleave(site(), [&](size_t i) { return interpreter_.scalar(in[i + 1]); }));
     case ir::Op::kCheck:
     case ir::Op::kAssert:
       // A launch before it may have failed first, and has its lines to print.
@@ -290,28 +282,9 @@ Task<> Runner::SendLine(std::string line) {
 }
 
 absl::Status Runner::Fault(const ir::Site& site, int64_t index, int64_t extent) {
-  const bool assertion = site.name.empty();
-  setting_.runtime.metrics().CountFault(recorder_.account(), assertion ? "assert" : "out_of_range");
-  const std::string place = absl::StrCat(setting_.module.file(), ":", site.position.line, ":",
-                                         site.position.column, ": in ", site.owner, ": ");
-  absl::Status status;
-  if (assertion) {
-    const bool explained = !site.text.empty() && !site.text[0].empty();
-    status = Error(absl::StatusCode::kFailedPrecondition, "ASSERTION_FAILED", place,
-                   "assertion failed", explained ? ": " + site.text[0] : "");
-  } else {
-    status = Error(absl::StatusCode::kOutOfRange, "INDEX_OUT_OF_RANGE", place, "index ", index,
-                   " is out of range for ",
-                   site.axis >= 0 ? absl::StrCat("axis ", site.axis, " of ") : "", site.name,
-                   ", which has extent ", extent);
-    AddDetail(status, "array", site.name);
-    AddDetail(status, "index", absl::StrCat(index));
-    AddDetail(status, "extent", absl::StrCat(extent));
-    if (site.axis >= 0) AddDetail(status, "axis", absl::StrCat(site.axis));
-  }
-  AddDetail(status, "kernel", site.owner);
-  AddDetail(status, "line", absl::StrCat(site.position.line));
-  return status;
+  setting_.runtime.metrics().CountFault(recorder_.account(),
+                                        site.name.empty() ? "assert" : "out_of_range");
+  return DescribeFault(setting_.module, plan_->ir, site, index, extent);
 }
 
 }  // namespace kiln::daemon

@@ -89,6 +89,8 @@ class KILN_API Client {
 
   // If the source has errors, the message of what this throws is every diagnostic, rendered.
   Module Compile(std::string_view source, const CompileOptions& options = {}) const;
+  // The standard library, whose entries are called "std.NAME".
+  Module Library(const CallOptions& options = {}) const;
 
   // `values` is a span, a vector or the like.
   template <std::ranges::contiguous_range Values, typename T = std::ranges::range_value_t<Values>>

@@ -72,7 +72,7 @@ struct Artifact {
 
 // A handle to a module that the daemon has checked: thread-safe and cheap to copy. If the daemon
 // forgets the module, the handle sends it again. Wherever an entry is named, "" stands for the
-// module's only one.
+// module's only one, and "std.NAME" for one of the standard library.
 class KILN_API Module {
  public:
   explicit Module(std::shared_ptr<const internal::ModuleState> state) : state_(std::move(state)) {}
@@ -82,7 +82,7 @@ class KILN_API Module {
   const std::vector<std::string>& warnings() const;
   const std::vector<Signature>& signatures() const;
   // Throws, listing the choices, if there is no such entry.
-  const Signature& signature(std::string_view entry) const;
+  const Signature& signature(std::string_view entry, const CallOptions& options = {}) const;
 
   // Runs a kernel or graph to its end.
   Result Run(std::string_view entry, const Arguments& arguments = {},

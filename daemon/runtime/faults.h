@@ -1,0 +1,25 @@
+// The words for what went wrong at a site of a plan or of its kernels.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "compiler/ir/ir.h"
+#include "daemon/runtime/programs.h"
+
+namespace kiln::daemon {
+
+// The site's pieces of text, with a value between each two.
+std::string Interleave(const ir::Site& site, absl::FunctionRef<ir::Scalar(size_t)> value);
+
+// `file:line:column: ` for a kRequire in a call that the entry makes, and otherwise nothing.
+std::string PlaceOfCall(const Module& module, const ir::Plan& plan, const ir::Site& site);
+
+// The error for a failed kCheck or kAssert.
+absl::Status DescribeFault(const Module& module, const ir::Plan& plan, const ir::Site& site,
+                           int64_t index, int64_t extent);
+
+}  // namespace kiln::daemon
