@@ -67,10 +67,10 @@ def test_calls_from_different_lines_share_their_programs(daemon):
     source = "graph g(x: [n]f32, y: out [n]u16) { std.cast(x, y); }"
     x = np.arange(5, dtype="f4")
     daemon.run(source, x=x)
-    before = daemon.metric("kiln_cache_misses_total", cache="program")
+    before = daemon.metric("kiln_cache_lookups_total", cache="program", result="miss")
     assert before > 0
     assert daemon.run("\n\n" + source, x=x)["y"].tolist() == x.tolist()
-    assert daemon.metric("kiln_cache_misses_total", cache="program") == before
+    assert daemon.metric("kiln_cache_lookups_total", cache="program", result="miss") == before
 
 
 @pytest.mark.parametrize(

@@ -222,8 +222,8 @@ FAILURES = {
     "an axis": ("y[0] = i32(shape(y, zero + 1));", "OUT_OF_RANGE", "the axes of y"),
     "negative groups from the device": (
         "var c: []i32 = -3; var n: []i32; on_groups(c, n);",
-        "FAILED_PRECONDITION",
-        "the grid is negative or overflows",
+        "INVALID_ARGUMENT",
+        "the grid has a negative size",
     ),
     "a reshape that wraps": (
         "reshape(y, zero + (1 << 62) + 1, 4)[1, 0] = 1;",
@@ -232,8 +232,23 @@ FAILURES = {
     ),
     "a reshape that wraps inside a launch": (
         "parallel i in 0..1 { reshape(y, zero + (1 << 62) + 1, 4)[1, 0] = 1; }",
-        "FAILED_PRECONDITION",
+        "INVALID_ARGUMENT",
         "cannot reshape y",
+    ),
+    "a reshape to a size from the device": (
+        "var c: []i32 = 3; parallel i in 0..1 { reshape(y, c[], 2)[1, 0] = 1; }",
+        "INVALID_ARGUMENT",
+        "cannot reshape y, which holds 4 elements, to extents whose product is 6",
+    ),
+    "a copy of another shape inside a launch": (
+        "var x: [zero + 2, zero + 3]i32; parallel i in 0..1 { copy(x[i], y[i..]); }",
+        "INVALID_ARGUMENT",
+        "copy: axis 0 of x has extent 3, but that of y has 4",
+    ),
+    "views that overlap": (
+        "let low = y[0..3]; let high = y[1..4]; parallel i in 0..3 { low[i] = high[i]; }",
+        "INVALID_ARGUMENT",
+        "low is written and overlaps high",
     ),
     "an uneven reshape": (
         "var x: [2, 2]i32; copy(reshape(transpose(x), 4), y);",
