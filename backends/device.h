@@ -58,6 +58,8 @@ struct Dispatch {
     std::shared_ptr<Buffer> buffer;
     int64_t byte_offset = 0;
     bool written = false;
+
+    friend bool operator==(const Slot&, const Slot&) = default;
   };
   std::shared_ptr<Pipeline> pipeline;
   absl::InlinedVector<Slot, 6> slots;
@@ -65,6 +67,8 @@ struct Dispatch {
   int phase = 0;
   int64_t base_group = 0;
   int64_t groups = 0;
+
+  friend bool operator==(const Dispatch&, const Dispatch&) = default;
 };
 
 // Transfers may have any offset and any length above zero.
@@ -116,6 +120,8 @@ struct Outcome {
   // did not fit.
   std::vector<uint64_t> prints;
   bool prints_dropped = false;
+  // The device had its recording of an equal batch, and ran that again.
+  bool replayed = false;
 };
 
 // Every method is safe from any thread. Arguments are validated above this interface: a device
@@ -131,6 +137,9 @@ class Device {
 
   virtual const DeviceInfo& info() const = 0;
   virtual int64_t memory_in_use() const = 0;
+  // What buffers have left behind for the next ones. It takes nothing from the budget, and goes
+  // back to the driver after some seconds.
+  virtual int64_t memory_pooled() const = 0;
 
   // The contents are undefined. Past the budget it is kResourceExhausted. `bytes` may be zero.
   virtual absl::StatusOr<std::shared_ptr<Buffer>> Allocate(int64_t bytes) = 0;

@@ -64,8 +64,10 @@ struct Metrics::Families {
   Counters& lookups = Counter("kiln_cache_lookups_total", "Lookups of modules, plans, programs.");
   Counters& transfers = Counter("kiln_transfer_bytes_total", "Bytes moved to or from a device.");
   Counters& faults = Counter("kiln_faults_total", "Runs ended by a fault.");
+  Counters& batches = Counter("kiln_batches_total", "Batches of commands that a device has run.");
   Counters& busy = Counter("kiln_device_busy_seconds_total", "Time a device spent on commands.");
   Gauges& memory_used = Gauge("kiln_device_memory_used_bytes", "Device memory in use.");
+  Gauges& memory_pooled = Gauge("kiln_device_memory_pooled_bytes", "Device memory kept for reuse.");
   Gauges& memory_capacity = Gauge("kiln_device_memory_capacity_bytes", "A device's budget.");
   Gauges& healthy = Gauge("kiln_device_healthy", "1 unless the device has been lost.");
   Gauges& calls = Gauge("kiln_active_calls", "Calls in progress.");
@@ -117,7 +119,9 @@ void Metrics::CountFault(const Account& account, const char* kind) {
   families_->faults.Add(LabelsOf(account, {{"kind", kind}})).Increment();
 }
 
-void Metrics::AddBusyTime(const std::string& device, double seconds) {
+void Metrics::CountBatch(const std::string& device, double seconds, bool replayed) {
+  families_->batches.Add({{"device", device}, {"recording", replayed ? "replayed" : "new"}})
+      .Increment();
   families_->busy.Add({{"device", device}}).Increment(seconds);
 }
 
@@ -129,9 +133,11 @@ void Metrics::ObserveCompile(const char* stage, double seconds) {
   InSeconds(families_->compile_duration, {{"stage", stage}}).Observe(seconds);
 }
 
-void Metrics::SetDevice(const std::string& device, int64_t used, int64_t capacity, bool healthy) {
+void Metrics::SetDevice(const std::string& device, int64_t used, int64_t pooled, int64_t capacity,
+                        bool healthy) {
   const prometheus::Labels labels = {{"device", device}};
   families_->memory_used.Add(labels).Set(static_cast<double>(used));
+  families_->memory_pooled.Add(labels).Set(static_cast<double>(pooled));
   families_->memory_capacity.Add(labels).Set(static_cast<double>(capacity));
   families_->healthy.Add(labels).Set(healthy ? 1 : 0);
   families_->busy.Add(labels);

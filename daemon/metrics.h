@@ -45,10 +45,11 @@ class Metrics {
   void ObserveQueueWait(const Account& account, double seconds);
   void CountTransfer(const Account& account, const char* direction, int64_t bytes);
   void CountFault(const Account& account, const char* kind);
-  void AddBusyTime(const std::string& device, double seconds);
+  void CountBatch(const std::string& device, double seconds, bool replayed);
   void CountLookup(const char* cache, bool hit);
   void ObserveCompile(const char* stage, double seconds);
-  void SetDevice(const std::string& device, int64_t used, int64_t capacity, bool healthy);
+  void SetDevice(const std::string& device, int64_t used, int64_t pooled, int64_t capacity,
+                 bool healthy);
   void SetActivity(size_t calls, size_t workspaces);
 
  private:

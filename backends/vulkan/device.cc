@@ -1,13 +1,15 @@
 #include "backends/vulkan/device.h"
 
 #include <algorithm>
+#include <chrono>
 #include <utility>
 
 #include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
+#include "backends/housekeeper.h"
 #include "backends/probe.h"
 #include "backends/vulkan/context.h"
-#include "backends/vulkan/memory.h"
+#include "backends/vulkan/heap.h"
 #include "backends/vulkan/pipeline.h"
 #include "backends/vulkan/pipeline_cache.h"
 #include "backends/vulkan/queues.h"
@@ -18,12 +20,15 @@ namespace {
 
 // About 15 ms on an H100.
 constexpr uint32_t kProbeLooks = 100'000;
+// How long memory stays in the pool.
+constexpr auto kKeepTime = std::chrono::seconds(5);
 
 class VulkanDevice final : public Device {
  public:
   VulkanDevice(std::shared_ptr<Instance> instance, Capabilities capabilities,
                const std::string& cache_directory)
       : context_(std::move(instance), std::move(capabilities)), cache_(cache_directory) {}
+  ~VulkanDevice() override { housekeeper_.Stop(); }
 
   absl::Status Open() {
     KILN_RETURN_IF_ERROR(context_.Open());
@@ -42,6 +47,7 @@ class VulkanDevice final : public Device {
 
   const DeviceInfo& info() const override { return context_.capabilities.info; }
   int64_t memory_in_use() const override { return heap_.in_use(); }
+  int64_t memory_pooled() const override { return heap_.pooled(); }
 
   absl::StatusOr<std::shared_ptr<Buffer>> Allocate(int64_t bytes) override {
     KILN_RETURN_IF_ERROR(queues_.health());
@@ -50,7 +56,11 @@ class VulkanDevice final : public Device {
 
   absl::StatusOr<std::shared_ptr<Pipeline>> Load(const codegen::Program& program) override {
     KILN_RETURN_IF_ERROR(queues_.health());
-    return ComputePipeline::Create(context_, program, cache_);
+    const auto create = [&] { return ComputePipeline::Create(context_, program, cache_); };
+    auto pipeline = create();
+    if (!absl::IsResourceExhausted(pipeline.status())) return pipeline;
+    heap_.Trim(Heap::Clock::time_point::max());
+    return create();
   }
 
   Ticket Submit(std::vector<Command> batch, Done done) override {
@@ -60,11 +70,18 @@ class VulkanDevice final : public Device {
   void Stop(Ticket ticket) override { queues_.Stop(ticket); }
 
  private:
+  // Whether anything is still kept.
+  bool Tidy() {
+    heap_.Trim(Heap::Clock::now() - kKeepTime);
+    return heap_.pooled() > 0;
+  }
+
   Context context_;
   PipelineCache cache_;
-  Heap heap_{context_};
+  Housekeeper housekeeper_{[this] { return Tidy(); }};
+  Heap heap_{context_, housekeeper_};
   // Last, as the batches in flight use all the rest.
-  Queues queues_{context_};
+  Queues queues_{context_, heap_};
 };
 
 }  // namespace

@@ -84,10 +84,9 @@ absl::Status Frame::Open() {
   KILN_RETURN_IF_ERROR(
       Check(vkCreateQueryPool(device, &queries, nullptr, &timestamps_), "create a query pool"));
   KILN_ASSIGN_OR_RETURN(staging_,
-                        Allocation::Create(context_, Allocation::Kind::kStaging,
-                                           kTimestampsOffset + (kTimestamps * sizeof(uint64_t))));
-  KILN_ASSIGN_OR_RETURN(
-      status_, Allocation::Create(context_, Allocation::Kind::kShared, sizeof(abi::Status)));
+                        heap_.Create(Allocation::Kind::kStaging,
+                                     kTimestampsOffset + (kTimestamps * sizeof(uint64_t))));
+  KILN_ASSIGN_OR_RETURN(status_, heap_.Create(Allocation::Kind::kShared, sizeof(abi::Status)));
   std::memset(status_->mapped(), 0, sizeof(abi::Status));
   stop_ = std::make_unique<StopFlag>(context_, *status_);
   return stop_->Open();
@@ -112,8 +111,8 @@ absl::Status Frame::ReserveArguments(std::span<const Command> batch) {
     }
   }
   if (bytes > (arguments_ ? arguments_->bytes() : 0)) {
-    KILN_ASSIGN_OR_RETURN(arguments_, Allocation::Create(context_, Allocation::Kind::kShared,
-                                                         std::bit_ceil<uint64_t>(bytes)));
+    KILN_ASSIGN_OR_RETURN(arguments_,
+                          heap_.Create(Allocation::Kind::kShared, std::bit_ceil<uint64_t>(bytes)));
   }
   return absl::OkStatus();
 }

@@ -8,7 +8,7 @@
 #include "absl/status/status.h"
 #include "backends/device.h"
 #include "backends/vulkan/context.h"
-#include "backends/vulkan/memory.h"
+#include "backends/vulkan/heap.h"
 #include "backends/vulkan/stop_flag.h"
 #include "compiler/emit/abi.h"
 
@@ -21,7 +21,8 @@ inline constexpr int64_t kMaxTransferBytes = 4 << 20;
 // a share of the staging ring. It serves one batch after another: Record, run, Collect.
 class Frame {
  public:
-  Frame(const Context& context, int queue) : context_(context), queue_(queue) {}
+  Frame(const Context& context, Heap& heap, int queue)
+      : context_(context), heap_(heap), queue_(queue) {}
   Frame(const Frame&) = delete;
   Frame& operator=(const Frame&) = delete;
   ~Frame();
@@ -51,6 +52,7 @@ class Frame {
   bool queue_copies_times() const { return !context_.capabilities.info.gpu; }
 
   const Context& context_;
+  Heap& heap_;
   const int queue_;
   VkCommandPool pool_ = VK_NULL_HANDLE;
   VkCommandBuffer commands_ = VK_NULL_HANDLE;

@@ -15,26 +15,6 @@ constexpr int64_t kDedicatedBytes = 32 << 20;
 // More than kernels need, so that a subgroup's loads do not straddle cache lines.
 constexpr int64_t kBufferAlignment = 256;
 
-class HeapBuffer final : public OrderedBuffer {
- public:
-  HeapBuffer(std::unique_ptr<Allocation> allocation, int64_t bytes, std::atomic<int64_t>& in_use)
-      : allocation_(std::move(allocation)), bytes_(bytes), in_use_(in_use) {}
-  // The memory goes first, so that whoever sees room in the budget finds it in the driver too.
-  ~HeapBuffer() override {
-    const int64_t charged = allocation_->bytes();
-    allocation_.reset();
-    in_use_ -= charged;
-  }
-
-  int64_t bytes() const override { return bytes_; }
-  const Allocation& allocation() const { return *allocation_; }
-
- private:
-  std::unique_ptr<Allocation> allocation_;
-  int64_t bytes_;
-  std::atomic<int64_t>& in_use_;
-};
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Allocation>> Allocation::Create(const Context& context, Kind kind,
@@ -78,35 +58,6 @@ absl::StatusOr<std::unique_ptr<Allocation>> Allocation::Create(const Context& co
   allocation->address_ = vkGetBufferDeviceAddress(context.device, &address);
   allocation->mapped_ = static_cast<char*>(placed.pMappedData);
   return allocation;
-}
-
-absl::StatusOr<std::shared_ptr<Buffer>> Heap::Allocate(int64_t bytes) {
-  const DeviceInfo& info = context_.capabilities.info;
-  if (bytes > info.max_buffer_bytes) {
-    return absl::ResourceExhaustedError(absl::StrCat("an array of ", bytes,
-                                                     " bytes is too large for ", info.name,
-                                                     ", whose largest is ", info.max_buffer_bytes));
-  }
-  const int64_t padded = RoundUp(std::max<int64_t>(bytes, 1), kAlignment);
-  int64_t used = in_use_;
-  do {
-    if (padded > info.memory_bytes - used) {
-      return absl::ResourceExhaustedError(
-          absl::StrCat(info.name, " is out of memory: ", bytes, " bytes are needed, and ",
-                       info.memory_bytes - used, " of ", info.memory_bytes, " are free"));
-    }
-  } while (!in_use_.compare_exchange_weak(used, used + padded));
-
-  auto allocation = Allocation::Create(context_, Allocation::Kind::kArray, padded);
-  if (!allocation.ok()) {
-    in_use_ -= padded;
-    return allocation.status();
-  }
-  return std::make_shared<HeapBuffer>(*std::move(allocation), bytes, in_use_);
-}
-
-const Allocation& Heap::AllocationOf(const Buffer& buffer) {
-  return static_cast<const HeapBuffer&>(buffer).allocation();
 }
 
 }  // namespace kiln::backend::vulkan

@@ -1,18 +1,21 @@
 #pragma once
 
-#include <atomic>
-#include <cstddef>
+#include <algorithm>
 #include <cstdint>
 #include <memory>
-#include <utility>
 
 #include "absl/status/statusor.h"
-#include "backends/ordering.h"
+#include "backends/vulkan/api.h"
 #include "backends/vulkan/context.h"
 
 namespace kiln::backend::vulkan {
 
 inline constexpr int64_t kAlignment = 16;
+
+// What a Buffer of that size takes.
+constexpr int64_t PaddedBytes(int64_t bytes) {
+  return RoundUp(std::max<int64_t>(bytes, 1), kAlignment);
+}
 
 // A VkBuffer with its memory.
 class Allocation {
@@ -23,8 +26,7 @@ class Allocation {
     // Pinned, mapped, and cached by the host, as downloads are read from it.
     kStaging,
     // Mapped, and device-local where the device has such memory: there a running kernel is
-    // likeliest
-    // to see what the host writes. The host reads it slowly.
+    // likeliest to see what the host writes. The host reads it slowly.
     kShared,
   };
 
@@ -48,22 +50,6 @@ class Allocation {
   VmaAllocation memory_ = VK_NULL_HANDLE;
   uint64_t address_ = 0;
   char* mapped_ = nullptr;
-};
-
-// Hands out a device's buffers, within its budget. Thread-safe.
-class Heap {
- public:
-  explicit Heap(const Context& context) : context_(context) {}
-
-  absl::StatusOr<std::shared_ptr<Buffer>> Allocate(int64_t bytes);
-  int64_t in_use() const { return in_use_; }
-
-  // `buffer` must have come from a Heap.
-  static const Allocation& AllocationOf(const Buffer& buffer);
-
- private:
-  const Context& context_;
-  std::atomic<int64_t> in_use_ = 0;
 };
 
 }  // namespace kiln::backend::vulkan

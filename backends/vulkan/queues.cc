@@ -36,7 +36,7 @@ absl::Status Queues::Open() {
     KILN_RETURN_IF_ERROR(Check(vkCreateSemaphore(context_.device, &info, nullptr, &queue.timeline),
                                "create a semaphore"));
     for (int i = 0; i < kFrames; ++i) {
-      queue.frames.push_back(std::make_unique<Frame>(context_, index));
+      queue.frames.push_back(std::make_unique<Frame>(context_, heap_, index));
       KILN_RETURN_IF_ERROR(queue.frames.back()->Open());
     }
     queue.thread = std::thread([this, index] { Serve(index); });

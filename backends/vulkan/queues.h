@@ -23,7 +23,7 @@ namespace kiln::backend::vulkan {
 // that finds the ring full waits on the host, and is sent by the thread that frees its frame.
 class Queues {
  public:
-  explicit Queues(const Context& context) : context_(context) {}
+  Queues(const Context& context, Heap& heap) : context_(context), heap_(heap) {}
   Queues(const Queues&) = delete;
   Queues& operator=(const Queues&) = delete;
   ~Queues();
@@ -77,6 +77,7 @@ class Queues {
   static void StopJob(Job& job);
 
   const Context& context_;
+  Heap& heap_;
   std::array<Queue, kQueueCount> queues_;
   mutable absl::Mutex mutex_;
   Ordering ordering_ ABSL_GUARDED_BY(mutex_);

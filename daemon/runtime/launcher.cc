@@ -131,7 +131,6 @@ Task<> Launcher::Launch(const ir::Instruction& instruction) {
     KILN_CO_ASSIGN_OR_RETURN(
         scratch, co_await recorder_.Allocate("the scratch memory of a launch", ir::DType::kU8,
                                              std::span(&launch->scratch_bytes, 1)));
-    recorder_.NoteRelease(launch->scratch_bytes);
   }
   const bool idle = std::ranges::all_of(launch->phases, [](int64_t groups) { return groups == 0; });
   backend::Dispatch dispatch = {.scalars = std::move(launch->scalars)};
@@ -143,8 +142,10 @@ Task<> Launcher::Launch(const ir::Instruction& instruction) {
       buffer->first_write = std::min(buffer->first_write, recorder_.batches());
     }
   }
-  co_return co_await recorder_.Launch(*program, std::move(dispatch), launch->phases,
-                                      TallyFor(instruction.immediate));
+  const absl::Status status = co_await recorder_.Launch(
+      *program, std::move(dispatch), launch->phases, TallyFor(instruction.immediate));
+  recorder_.Release(scratch);
+  co_return status;
 }
 
 KernelTally* Launcher::TallyFor(size_t kernel) {

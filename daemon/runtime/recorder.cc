@@ -42,11 +42,10 @@ Task<absl::StatusOr<Storage>> Recorder::Allocate(std::string_view name, ir::DTyp
   const absl::StatusOr<int64_t> elements = CountElements(shape);
   if (!elements.ok()) co_return InContext(name, elements.status());
   Storage storage = {.dtype = dtype, .elements = *elements};
+  storage.buffer = TakeReleased(storage.bytes());
+  if (storage.buffer != nullptr) co_return storage;
   auto buffer = scheduler_.device().Allocate(storage.bytes());
-  const bool holding =
-      open_.released_bytes > 0 ||
-      std::ranges::any_of(submitted_, [](const Batch& batch) { return batch.released_bytes > 0; });
-  if (absl::IsResourceExhausted(buffer.status()) && holding) {
+  if (absl::IsResourceExhausted(buffer.status()) && !released_.empty()) {
     KILN_CO_RETURN_IF_ERROR(co_await Drain());
     buffer = scheduler_.device().Allocate(storage.bytes());
   }
@@ -59,6 +58,20 @@ Task<absl::StatusOr<Storage>> Recorder::Allocate(std::string_view name, ir::DTyp
   }
   storage.buffer = *std::move(buffer);
   co_return storage;
+}
+
+void Recorder::Release(const Storage& storage) {
+  if (storage.buffer.use_count() <= 1) return;
+  open_.released_bytes += storage.bytes();
+  released_.emplace(storage.bytes(), Released{storage.buffer, batches_});
+}
+
+std::shared_ptr<backend::Buffer> Recorder::TakeReleased(int64_t bytes) {
+  while (auto node = released_.extract(bytes)) {
+    if (node.mapped().batch == batches_) open_.released_bytes -= bytes;
+    if (auto buffer = node.mapped().buffer.lock()) return buffer;
+  }
+  return nullptr;
 }
 
 Task<> Recorder::Zero(const Storage& storage) {
@@ -187,6 +200,7 @@ Task<> Recorder::Flush() {
                            co_await scheduler_.Submit(job_, std::exchange(commands_, {})));
   submitted_.push_back(std::exchange(open_, {}));
   ++batches_;
+  std::erase_if(released_, [](const auto& entry) { return entry.second.buffer.expired(); });
   co_return absl::OkStatus();
 }
 

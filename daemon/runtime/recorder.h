@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -56,8 +57,9 @@ class Recorder {
   // The contents are undefined. `name` is for messages.
   Task<absl::StatusOr<Storage>> Allocate(std::string_view name, ir::DType dtype,
                                          std::span<const int64_t> shape);
-  // The job has let go of this much memory, which its batches may still be keeping alive.
-  void NoteRelease(int64_t bytes) { open_.released_bytes += bytes; }
+  // Nothing else will use `storage` after the commands so far. While batches keep it alive, it
+  // serves the job's next allocation of its size.
+  void Release(const Storage& storage);
   Task<> Zero(const Storage& storage);
   // Offsets are in bytes.
   Task<> Copy(const Storage& from, const Storage& to, int64_t offset, int64_t bytes);
@@ -106,6 +108,14 @@ class Recorder {
     std::shared_ptr<Submission> submission;
   };
 
+  struct Released {
+    std::weak_ptr<backend::Buffer> buffer;
+    // The number of the batch that was open.
+    int64_t batch = 0;
+  };
+
+  // Null if there is none.
+  std::shared_ptr<backend::Buffer> TakeReleased(int64_t bytes);
   // True if the batch is now full.
   bool Add(backend::Command command, const Note& note);
   // How many of the `remaining` groups the next dispatch takes.
@@ -126,6 +136,8 @@ class Recorder {
   Batch open_;
   std::deque<Batch> submitted_;
   int64_t batches_ = 0;
+  // By their bytes.
+  std::multimap<int64_t, Released> released_;
 
   Totals totals_;
   Clock::time_point last_finished_;

@@ -139,7 +139,7 @@ Task<> Runner::Perform(const ir::Instruction& instruction) {
           Storage storage,
           co_await recorder_.Allocate(site().name, plan_->ir.types[result].dtype, shape));
       const auto release = [this](RunBuffer* dead) {
-        recorder_.NoteRelease(dead->bytes());
+        recorder_.Release(*dead);
         delete dead;
       };
       interpreter_.buffer(result) = {new RunBuffer{std::move(storage)}, release};

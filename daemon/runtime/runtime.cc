@@ -73,7 +73,8 @@ void Runtime::WaitForJobs(Clock::duration most) {
 void Runtime::SampleMetrics() {
   for (const std::unique_ptr<Scheduler>& device : devices_) {
     metrics_.SetDevice(device->info().name, device->device().memory_in_use(),
-                       device->info().memory_bytes, device->healthy());
+                       device->device().memory_pooled(), device->info().memory_bytes,
+                       device->healthy());
   }
   const size_t workspaces = workspaces_.size();
   const std::scoped_lock lock(mutex_);

@@ -48,7 +48,8 @@ bool Scheduler::TakeTurn(Job& job) {
 
 void Scheduler::EndTurn(const backend::Outcome& outcome) {
   if (absl::IsUnavailable(outcome.status)) healthy_ = false;
-  metrics_.AddBusyTime(info_.name, std::reduce(outcome.seconds.begin(), outcome.seconds.end()));
+  metrics_.CountBatch(info_.name, std::reduce(outcome.seconds.begin(), outcome.seconds.end()),
+                      outcome.replayed);
   const std::scoped_lock lock(mutex_);
   --turns_;
   WakeNext();
