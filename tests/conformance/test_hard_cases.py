@@ -25,6 +25,10 @@ def evaluate(workspace, text, dtype, **operands):
     return workspace.run(source, **arrays)["r"].tolist()
 
 
+def test_a_round_trip_through_f16_rounds(workspace):
+    assert evaluate(workspace, "f32(f16(x))", "f4", x=[1.0001, 2049]) == [1, 2048]
+
+
 MATMUL = """kernel main(a: [m, k]f32, b: [k, n]f32, c: out [m, n]f32) {
   parallel i in 0..m, j in 0..n, p in 0..k { c[i, j] += a[i, p] * b[p, j]; }
 }"""
