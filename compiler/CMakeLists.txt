@@ -28,3 +28,6 @@ kiln_library(kiln_codegen PRECOMPILE proto
 target_compile_options(kiln_codegen PRIVATE -fno-sanitize=vptr)
 kiln_embed(kiln_codegen compiler/emit/preamble.glsl)
 kiln_embed(kiln_codegen compiler/std/math.kiln)
+
+# Passes on plans.
+add_subdirectory(plan)

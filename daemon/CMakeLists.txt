@@ -8,7 +8,7 @@ kiln_library(kiln_runtime PRECOMPILE proto
           runtime/launcher.cc runtime/programs.cc runtime/recorder.cc runtime/runner.cc
           runtime/runtime.cc runtime/scheduler.cc runtime/values.cc runtime/views.cc
           runtime/workspace.cc runtime/workspace_calls.cc
-  LINK kiln_backends kiln_codegen kiln_frontend absl::any_invocable absl::cord absl::log
+  LINK kiln_backends kiln_codegen kiln_frontend kiln_plan absl::any_invocable absl::cord absl::log
        OpenSSL::Crypto prometheus-cpp::pull utf8_range::utf8_validity)
 
 kiln_library(kiln_rpc PRECOMPILE rpc

@@ -92,7 +92,7 @@ enum class Op : uint8_t {
   kRead,       // value = read buffer, offset: waits for the device
   kWrite,      // write buffer, offset, value
   kLaunch,     // launch scalars..., views... #position in Plan::kernels
-  kDisjoint,   // disjoint views... #position in Plan::calls
+  kDisjoint,   // [ok =] disjoint views... #position in Plan::calls: refuses, unless it gives ok
   kTune,       // tune views... #position in Plan::tunings {candidate}...: runs one of the blocks,
                // which the daemon chooses. No label leads out of one, nor does any value.
   kOutput,     // output buffer, extents... #parameter: what the plan allocated for that `out`

@@ -63,6 +63,13 @@ absl::Status Launcher::RefuseOverlaps(const std::string& callee, const Arrays& a
 }
 
 absl::Status Launcher::CheckDisjoint(const ir::Instruction& instruction) {
+  absl::Status status = RefuseCall(instruction);
+  if (instruction.results.empty()) return status;
+  interpreter_.scalar(instruction.results[0]) = ir::Scalar::Bool(status.ok());
+  return absl::OkStatus();
+}
+
+absl::Status Launcher::RefuseCall(const ir::Instruction& instruction) {
   const ir::Call& call = plan_->ir.calls[instruction.immediate];
   arrays_.clear();
   buffers_.clear();

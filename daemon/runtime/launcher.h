@@ -38,6 +38,7 @@ class Launcher {
 
   // Takes a view from the front of `operands`, into `arrays_` and `buffers_`.
   absl::Status TakeView(std::span<const ir::Value>& operands, int rank);
+  absl::Status RefuseCall(const ir::Instruction& instruction);
   absl::Status TakeOperands(const ir::Instruction& instruction);
   // `arrays` has the name and `written` of each of `arrays_`.
   template <typename Arrays, typename MayBeIdentical>

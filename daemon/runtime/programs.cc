@@ -10,6 +10,7 @@
 #include "compiler/ir/print.h"
 #include "compiler/lang/parser.h"
 #include "compiler/lang/validate.h"
+#include "compiler/plan/fuse.h"
 #include "openssl/sha.h"
 
 namespace kiln::daemon {
@@ -76,7 +77,7 @@ Cache<Plan>::Result MakePlan(const Module& module, const check::Instance& instan
     return WithReason(made.status(), "BAD_ARGUMENT");
   }
   auto plan = std::make_shared<Plan>();
-  KILN_ASSIGN_OR_RETURN(plan->ir, std::move(made));
+  KILN_ASSIGN_OR_RETURN(plan->ir, plan::Fuse(std::move(made)));
   plan->flat = FlatPlan::From(plan->ir);
   plan->bytes = kEntryBytes + BytesOf(plan->ir);
   for (const ir::Kernel& kernel : plan->ir.kernels) {
@@ -90,7 +91,7 @@ Cache<Listing>::Result MakeListing(const Module& module, const check::Instance& 
                                    v1::Emit emit, const ir::Target& target, bool revalidate) {
   auto listing = std::make_shared<Listing>();
   const absl::StatusOr<ir::Plan> plan =
-      check::Instantiate(module.ir, instance, target, listing->diagnostics);
+      plan::Fuse(check::Instantiate(module.ir, instance, target, listing->diagnostics));
   listing->bytes = kEntryBytes;
   if (lang::HasErrors(listing->diagnostics)) return listing;
   KILN_RETURN_IF_ERROR(plan.status());

@@ -11,7 +11,6 @@
 namespace kiln::daemon {
 namespace {
 
-constexpr int64_t kMaxElements = int64_t{1} << 59;
 constexpr int kSearchSteps = 100'000;
 
 bool IsEmpty(const ir::Layout& view) {
@@ -96,7 +95,7 @@ absl::StatusOr<int64_t> CountElements(std::span<const int64_t> shape) {
     if (extent < 0) {
       return Invalid("BAD_SHAPE", "the shape ", ShapeText(shape), " has a negative extent");
     }
-    if (extent > kMaxElements / product) {
+    if (extent > ir::kMaxElements / product) {
       return Invalid("BAD_SHAPE", "the size of the shape ", ShapeText(shape), " overflows");
     }
     empty = empty || extent == 0;

@@ -1,7 +1,7 @@
 # Every preset defines the objects, for clang-tidy. Only `fuzz` has a libFuzzer to link them with.
 function(kiln_fuzz_objects name)
   add_library(${name}_objects OBJECT ${ARGN})
-  target_link_libraries(${name}_objects PUBLIC kiln_codegen)
+  target_link_libraries(${name}_objects PUBLIC kiln_plan)
   kiln_precompile(${name}_objects proto)
 endfunction()
 kiln_fuzz_objects(fuzz_options asan_options.cc)

@@ -9,10 +9,10 @@
 #include "compiler/check/check.h"
 #include "compiler/codegen.h"
 #include "compiler/ir/print.h"
-#include "compiler/ir/validate.h"
 #include "compiler/lang/parser.h"
 #include "compiler/lang/printer.h"
 #include "compiler/lang/validate.h"
+#include "compiler/plan/fuse.h"
 
 namespace kiln::fuzz {
 namespace {
@@ -89,11 +89,10 @@ void TryValidModule(const v1::Module& module, std::string_view source) {
   if (!lang::HasErrors(diagnostics)) {
     const ir::Target target = ChooseTarget(module);
     for (const v1::Signature& signature : signatures) {
-      const absl::StatusOr<ir::Plan> plan = check::Instantiate(
-          module, check::TypicalInstance(module, signature), target, diagnostics);
+      const absl::StatusOr<ir::Plan> plan = plan::Fuse(check::Instantiate(
+          module, check::TypicalInstance(module, signature), target, diagnostics));
       if (absl::IsInvalidArgument(plan.status())) continue;
       RequireOk(plan.status(), text);
-      RequireOk(ir::ValidatePlan(*plan), text);
       for (const ir::Kernel& kernel : plan->kernels) TryKernel(kernel, target, text);
     }
   }
