@@ -1,4 +1,3 @@
-find_package(OpenSSL REQUIRED)
 find_package(Vulkan 1.3 REQUIRED)
 find_path(KILN_VMA_INCLUDE_DIR vk_mem_alloc.h PATH_SUFFIXES vma REQUIRED)
 
@@ -6,10 +5,10 @@ kiln_library(kiln_backends
   SOURCES discover.cc host.cc housekeeper.cc ordering.cc probe.cc
           vulkan/capabilities.cc vulkan/context.cc vulkan/device.cc vulkan/frame.cc
           vulkan/heap.cc vulkan/instance.cc vulkan/memory.cc
-          vulkan/pipeline.cc vulkan/pipeline_cache.cc
+          vulkan/pipeline.cc
           vulkan/queues.cc vulkan/stop_flag.cc vulkan/vma.cc
   LINK kiln_ir absl::any_invocable absl::cleanup absl::inlined_vector absl::log
-       absl::synchronization OpenSSL::Crypto Vulkan::Vulkan ${CMAKE_DL_LIBS})
+       absl::synchronization Vulkan::Vulkan ${CMAKE_DL_LIBS})
 target_include_directories(kiln_backends SYSTEM PRIVATE "${KILN_VMA_INCLUDE_DIR}")
 kiln_shader(kiln_backends backends/probe.comp)
 kiln_shader(kiln_backends backends/stop_probe.comp)

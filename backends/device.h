@@ -24,6 +24,8 @@ struct DeviceInfo {
   std::string uuid;
   std::string model;
   std::string driver;
+  // Differs between drivers that cannot read what the other has compiled.
+  std::string cache_identity;
   bool gpu = false;
   // Whether Stop reaches a kernel that has begun. If not, that kernel runs to its end.
   bool stops_running_kernels = false;
@@ -143,8 +145,11 @@ class Device {
 
   // The contents are undefined. Past the budget it is kResourceExhausted. `bytes` may be zero.
   virtual absl::StatusOr<std::shared_ptr<Buffer>> Allocate(int64_t bytes) = 0;
-  // May take long, and holds up no other call.
-  virtual absl::StatusOr<std::shared_ptr<Pipeline>> Load(const codegen::Program& program) = 0;
+  // May take long, and holds up no other call. If `compiled` points to an empty string, it gets the
+  // driver's own code, which spares a later Load of that program the compiling. It must be handed
+  // back unchanged, and only under the same `cache_identity`.
+  virtual absl::StatusOr<std::shared_ptr<Pipeline>> Load(const codegen::Program& program,
+                                                         std::string* compiled) = 0;
 
   // Commands take effect as if one at a time in the order submitted, within a batch and from one
   // batch to the next; those that do not conflict may overlap. It never waits for the device.

@@ -9,8 +9,6 @@
 namespace kiln::backend {
 
 struct DiscoverOptions {
-  // Where drivers keep compiled pipelines. Nothing is kept if it is empty.
-  std::string cache_directory;
   // Run under Vulkan's validation layers, synchronisation included. Any message from them is
   // logged and aborts the process.
   bool validate = false;

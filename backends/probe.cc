@@ -49,7 +49,7 @@ absl::Status CheckLongLoops(Device& device) {
   program.spirv = {
 #include "backends/probe.comp.inc"
   };
-  KILN_ASSIGN_OR_RETURN(const std::shared_ptr<Pipeline> pipeline, device.Load(program));
+  KILN_ASSIGN_OR_RETURN(const std::shared_ptr<Pipeline> pipeline, device.Load(program, nullptr));
   KILN_ASSIGN_OR_RETURN(const uint32_t count, RunCounter(device, pipeline, kTrips, std::nullopt));
   if (count == kTrips) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat("its driver cuts loops short (", count, " of ",
@@ -61,7 +61,7 @@ absl::StatusOr<bool> StopsRunningKernels(Device& device, uint32_t looks) {
   program.spirv = {
 #include "backends/stop_probe.comp.inc"
   };
-  KILN_ASSIGN_OR_RETURN(const std::shared_ptr<Pipeline> pipeline, device.Load(program));
+  KILN_ASSIGN_OR_RETURN(const std::shared_ptr<Pipeline> pipeline, device.Load(program, nullptr));
   std::chrono::milliseconds delay(1);
   // One miss proves little, as this thread may have woken late.
   for (int misses = 0; misses < 2 && delay < std::chrono::seconds(10);) {

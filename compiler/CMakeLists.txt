@@ -13,7 +13,7 @@ find_package(SPIRV-Tools CONFIG REQUIRED)
 find_package(glslang CONFIG REQUIRED)
 kiln_library(kiln_codegen PRECOMPILE proto
   SOURCES
-    codegen.cc prepare.cc specialize.cc
+    build_id.cc codegen.cc prepare.cc specialize.cc
     emit/arguments.cc emit/glsl.cc emit/glsl_syntax.cc emit/spirv.cc
     passes/apply_facts.cc passes/check_support.cc passes/coalesce_accesses.cc
     passes/collapse_ranges.cc passes/elide_checks.cc passes/expand_math.cc passes/flatten_arrays.cc
@@ -24,6 +24,8 @@ kiln_library(kiln_codegen PRECOMPILE proto
     passes/poll_for_stop.cc passes/reduce_updates.cc passes/remove_dead_code.cc passes/rewriter.cc
     passes/vectorize.cc passes/zero_memory.cc
   LINK kiln_frontend glslang::glslang glslang::glslang-default-resource-limits SPIRV-Tools)
+# For build_id.cc.
+target_link_options(kiln_codegen INTERFACE LINKER:--build-id)
 # glslang has no run-time type information, which that check of UBSan's would link to.
 target_compile_options(kiln_codegen PRIVATE -fno-sanitize=vptr)
 kiln_embed(kiln_codegen compiler/emit/preamble.glsl)

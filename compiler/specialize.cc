@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <optional>
 
+#include "compiler/encoding.h"
 #include "compiler/passes/lowered.h"
 
 namespace kiln::codegen {
@@ -81,18 +82,7 @@ Specialization::Array Describe(const ir::Kernel& kernel, size_t array, const ir:
 
 }  // namespace
 
-std::string Specialization::Key() const {
-  std::string key = {static_cast<char>(small), static_cast<char>(optimistic)};
-  for (const Array& array : arrays) {
-    for (const int fact : {array.same_as, array.same_as >> 8, array.stride_multiple})
-      key.push_back(static_cast<char>(fact));
-    for (const bool fact : {array.contiguous, array.unit_stride, array.packs_merge, array.aligned,
-                            array.few_elements}) {
-      key.push_back(static_cast<char>(fact));
-    }
-  }
-  return key;
-}
+std::string Specialization::Key() const { return Encode(*this); }
 
 Specialization Specialize(const ir::Kernel& kernel, const LaunchArguments& arguments) {
   Specialization facts;

@@ -3,13 +3,14 @@ find_package(OpenSSL REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 
 kiln_library(kiln_runtime PRECOMPILE proto
-  SOURCES errors.cc metrics.cc
-          runtime/bind.cc runtime/compute_calls.cc runtime/faults.cc runtime/interpreter.cc runtime/job.cc
-          runtime/launcher.cc runtime/programs.cc runtime/recorder.cc runtime/runner.cc
-          runtime/runtime.cc runtime/scheduler.cc runtime/values.cc runtime/views.cc
-          runtime/workspace.cc runtime/workspace_calls.cc
-  LINK kiln_backends kiln_codegen kiln_frontend kiln_plan absl::any_invocable absl::cord absl::log
-       OpenSSL::Crypto prometheus-cpp::pull utf8_range::utf8_validity)
+  SOURCES disk_cache.cc errors.cc metrics.cc runtime/bind.cc runtime/candidates.cc
+          runtime/compile_pool.cc runtime/compute_calls.cc runtime/faults.cc runtime/interpreter.cc
+          runtime/job.cc runtime/launcher.cc runtime/lookahead.cc runtime/programs.cc
+          runtime/race.cc runtime/recorder.cc runtime/runner.cc runtime/runtime.cc
+          runtime/scheduler.cc runtime/trial.cc runtime/tuner.cc runtime/values.cc runtime/views.cc
+          runtime/winners.cc runtime/workspace.cc runtime/workspace_calls.cc
+  LINK kiln_backends kiln_codegen kiln_frontend kiln_plan absl::any_invocable absl::cleanup
+       absl::cord absl::log OpenSSL::Crypto prometheus-cpp::pull utf8_range::utf8_validity)
 
 kiln_library(kiln_rpc PRECOMPILE rpc
   SOURCES rpc/server.cc rpc/status.cc

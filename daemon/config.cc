@@ -83,6 +83,7 @@ std::variant<Config, int> ReadConfig(int argc, char** argv) {
   std::string listen = "127.0.0.1:7450";
   std::string metrics_listen = "127.0.0.1:9450";
   std::string memory_limit;
+  std::string cache_size = "1GiB";
   double stall_timeout = 60;
   double shutdown_grace = 3;
   bool insecure = false;
@@ -94,7 +95,9 @@ std::variant<Config, int> ReadConfig(int argc, char** argv) {
   app.add_flag("--insecure", insecure, "Allow addresses other than loopback");
   app.add_flag("--require-gpu", config.require_gpu, "Fail to start if there is no usable GPU");
   app.add_option("--memory-limit", memory_limit, "Lower each device's budget, as in 8GiB");
-  app.add_option("--cache-dir", config.cache_directory, "Where drivers keep compiled pipelines");
+  app.add_option("--cache-dir", config.cache_directory,
+                 "Where programs and tuning results are kept");
+  app.add_option("--cache-size", cache_size, "The most that is kept there");
   app.add_option("--stall-timeout", stall_timeout, "Seconds a client may leave a stream idle");
   app.add_option("--shutdown-grace", shutdown_grace, "Seconds calls get to finish on SIGTERM");
   app.add_flag("--exit-with-stdin", config.exit_with_stdin, "End when standard input closes");
@@ -116,6 +119,7 @@ std::variant<Config, int> ReadConfig(int argc, char** argv) {
     }
     if (!memory_limit.empty())
       config.memory_limit_bytes = ParseSize("--memory-limit", memory_limit);
+    config.cache_bytes = ParseSize("--cache-size", cache_size);
     config.stall_timeout = ToDuration("--stall-timeout", stall_timeout);
     config.shutdown_grace = ToDuration("--shutdown-grace", shutdown_grace);
   } catch (const CLI::ParseError& error) {

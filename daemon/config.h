@@ -26,6 +26,7 @@ struct Config {
   bool validate = false;
   bool exit_with_stdin = false;
   std::string cache_directory;
+  int64_t cache_bytes = 0;
   int64_t memory_limit_bytes = 0;
   std::chrono::milliseconds stall_timeout = {};
   std::chrono::milliseconds shutdown_grace = {};

@@ -5,9 +5,8 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
-#include <filesystem>
+#include <future>
 #include <iostream>
-#include <system_error>
 #include <utility>
 
 #include "absl/log/globals.h"
@@ -27,6 +26,8 @@ namespace {
 // come before the first of them.
 int WatchSignals() {
   std::signal(SIGPIPE, SIG_IGN);
+  // A write past the limit on a file's size then merely fails.
+  std::signal(SIGXFSZ, SIG_IGN);
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGTERM);
@@ -44,24 +45,10 @@ void WaitForEnd(int signals, bool watch_stdin) {
   }
 }
 
-std::string UsableCacheDirectory(const std::string& directory) {
-  if (directory.empty()) return "";
-  std::error_code error;
-  std::filesystem::create_directories(directory, error);
-  if (!error && access(directory.c_str(), W_OK | X_OK) != 0)
-    error = {errno, std::system_category()};
-  if (!error) return directory;
-  LOG(WARNING) << "compiled pipelines will not be kept: cannot use " << directory << ": "
-               << error.message();
-  return "";
-}
-
 absl::StatusOr<backend::Discovery> OpenDevices(const Config& config) {
-  KILN_ASSIGN_OR_RETURN(
-      backend::Discovery discovery,
-      backend::Discover({.cache_directory = UsableCacheDirectory(config.cache_directory),
-                         .validate = config.validate,
-                         .memory_limit_bytes = config.memory_limit_bytes}));
+  KILN_ASSIGN_OR_RETURN(backend::Discovery discovery,
+                        backend::Discover({.validate = config.validate,
+                                           .memory_limit_bytes = config.memory_limit_bytes}));
   const backend::DeviceInfo& first = discovery.devices.front()->info();
   if (!first.gpu && config.require_gpu) {
     return absl::FailedPreconditionError("--require-gpu: there is no usable GPU: " +
@@ -83,9 +70,12 @@ absl::StatusOr<backend::Discovery> OpenDevices(const Config& config) {
 absl::Status Serve(const Config& config) {
   const int signals = WatchSignals();
   if (signals < 0) return absl::ErrnoToStatus(errno, "cannot watch for signals");
+  std::future<absl::Status> warm = std::async(std::launch::async, WarmUpCompiler);
   KILN_ASSIGN_OR_RETURN(backend::Discovery discovery, OpenDevices(config));
+  KILN_RETURN_IF_ERROR(warm.get());
+  DiskCache disk(config.cache_directory, config.cache_bytes);
   Metrics metrics;
-  Runtime runtime(std::move(discovery), metrics, config.validate);
+  Runtime runtime(std::move(discovery), metrics, disk, config.validate);
   std::unique_ptr<MetricsServer> exposer;
   if (config.metrics_listen) {
     KILN_ASSIGN_OR_RETURN(exposer, MetricsServer::Start(config.metrics_listen->Text(), metrics,

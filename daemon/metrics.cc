@@ -2,6 +2,7 @@
 
 #include <exception>
 #include <mutex>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -20,6 +21,7 @@ namespace {
 
 // Clients choose kernel names, and each name costs twenty series.
 constexpr size_t kMaxKernelNames = 200;
+constexpr size_t kMaxChoices = 500;
 constexpr size_t kMaxKernelNameBytes = 100;
 
 prometheus::Histogram& InSeconds(prometheus::Family<prometheus::Histogram>& family,
@@ -62,6 +64,8 @@ struct Metrics::Families {
   Histograms& compile_duration =
       Histogram("kiln_compile_duration_seconds", "Time to make a module, plan or program.");
   Counters& lookups = Counter("kiln_cache_lookups_total", "Lookups of modules, plans, programs.");
+  Counters& disk_lookups = Counter("kiln_disk_cache_lookups_total", "Lookups in --cache-dir.");
+  Counters& tunings = Counter("kiln_tunings_total", "Constants chosen for tuned calls.");
   Counters& transfers = Counter("kiln_transfer_bytes_total", "Bytes moved to or from a device.");
   Counters& faults = Counter("kiln_faults_total", "Runs ended by a fault.");
   Counters& batches = Counter("kiln_batches_total", "Batches of commands that a device has run.");
@@ -75,6 +79,7 @@ struct Metrics::Families {
   Gauges& build = Gauge("kiln_build_info", "Always 1; the label has the version.");
 
   std::mutex mutex;
+  absl::flat_hash_set<std::tuple<std::string, std::string, std::string>> choices;
   absl::flat_hash_set<std::pair<std::string, std::string>> tenants_and_kernels;
 };
 
@@ -125,8 +130,26 @@ void Metrics::CountBatch(const std::string& device, double seconds, bool replaye
   families_->busy.Add({{"device", device}}).Increment(seconds);
 }
 
+void Metrics::CountTuning(const Account& account, const std::string& kernel,
+                          const std::string& constants, const char* basis) {
+  std::tuple choice(account.tenant, Abridge(kernel, kMaxKernelNameBytes), constants);
+  {
+    const std::scoped_lock lock(families_->mutex);
+    if (families_->choices.size() < kMaxChoices) families_->choices.insert(choice);
+    if (!families_->choices.contains(choice)) choice = {account.tenant, "other", "other"};
+  }
+  const auto& [tenant, name, text] = choice;
+  families_->tunings
+      .Add(LabelsOf(account, {{"kernel", name}, {"constants", text}, {"basis", basis}}))
+      .Increment();
+}
+
 void Metrics::CountLookup(const char* cache, bool hit) {
   families_->lookups.Add({{"cache", cache}, {"result", hit ? "hit" : "miss"}}).Increment();
+}
+
+void Metrics::CountDiskLookup(const char* kind, bool hit) {
+  families_->disk_lookups.Add({{"kind", kind}, {"result", hit ? "hit" : "miss"}}).Increment();
 }
 
 void Metrics::ObserveCompile(const char* stage, double seconds) {

@@ -46,7 +46,10 @@ class Metrics {
   void CountTransfer(const Account& account, const char* direction, int64_t bytes);
   void CountFault(const Account& account, const char* kind);
   void CountBatch(const std::string& device, double seconds, bool replayed);
+  void CountTuning(const Account& account, const std::string& kernel, const std::string& constants,
+                   const char* basis);
   void CountLookup(const char* cache, bool hit);
+  void CountDiskLookup(const char* kind, bool hit);
   void ObserveCompile(const char* stage, double seconds);
   void SetDevice(const std::string& device, int64_t used, int64_t pooled, int64_t capacity,
                  bool healthy);

@@ -245,8 +245,8 @@ Capabilities Inspect(VkInstance instance, VkPhysicalDevice physical) {
   vkGetPhysicalDeviceProperties2(physical, &properties.v10);
   info.uuid = FormatUuid(properties.v11.deviceUUID);
   info.driver = absl::StrCat(properties.v12.driverName, " ", properties.v12.driverInfo);
-  device.cache_identity = absl::StrCat(core.vendorID, " ", core.deviceID, " ", core.driverVersion,
-                                       " ", FormatUuid(core.pipelineCacheUUID));
+  info.cache_identity = absl::StrCat(core.vendorID, " ", core.deviceID, " ", core.driverVersion,
+                                     " ", FormatUuid(core.pipelineCacheUUID));
   device.seconds_per_tick = core.limits.timestampPeriod * 1e-9;
 
   ChooseExtensions(device);

@@ -49,8 +49,6 @@ struct Capabilities {
   DeviceInfo info;
   uint32_t vendor_id = 0;
   bool discrete = false;
-  // Differs between drivers that cannot read each other's pipeline caches.
-  std::string cache_identity;
 
   std::vector<const char*> extensions;
   Features features;

@@ -11,7 +11,6 @@
 #include "backends/vulkan/context.h"
 #include "backends/vulkan/heap.h"
 #include "backends/vulkan/pipeline.h"
-#include "backends/vulkan/pipeline_cache.h"
 #include "backends/vulkan/queues.h"
 #include "common/status.h"
 
@@ -25,9 +24,8 @@ constexpr auto kKeepTime = std::chrono::seconds(5);
 
 class VulkanDevice final : public Device {
  public:
-  VulkanDevice(std::shared_ptr<Instance> instance, Capabilities capabilities,
-               const std::string& cache_directory)
-      : context_(std::move(instance), std::move(capabilities)), cache_(cache_directory) {}
+  VulkanDevice(std::shared_ptr<Instance> instance, Capabilities capabilities)
+      : context_(std::move(instance), std::move(capabilities)) {}
   ~VulkanDevice() override { housekeeper_.Stop(); }
 
   absl::Status Open() {
@@ -54,9 +52,10 @@ class VulkanDevice final : public Device {
     return heap_.Allocate(bytes);
   }
 
-  absl::StatusOr<std::shared_ptr<Pipeline>> Load(const codegen::Program& program) override {
+  absl::StatusOr<std::shared_ptr<Pipeline>> Load(const codegen::Program& program,
+                                                 std::string* compiled) override {
     KILN_RETURN_IF_ERROR(queues_.health());
-    const auto create = [&] { return ComputePipeline::Create(context_, program, cache_); };
+    const auto create = [&] { return ComputePipeline::Create(context_, program, compiled); };
     auto pipeline = create();
     if (!absl::IsResourceExhausted(pipeline.status())) return pipeline;
     heap_.Trim(Heap::Clock::time_point::max());
@@ -77,7 +76,6 @@ class VulkanDevice final : public Device {
   }
 
   Context context_;
-  PipelineCache cache_;
   Housekeeper housekeeper_{[this] { return Tidy(); }};
   Heap heap_{context_, housekeeper_};
   // Last, as the batches in flight use all the rest.
@@ -104,8 +102,7 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(std::shared_ptr<Instance> ins
       std::min(info.max_buffer_bytes, info.memory_bytes) / kAlignment * kAlignment;
   info.max_commands = kMaxCommands;
   info.max_transfer_bytes = kMaxTransferBytes;
-  auto device = std::make_unique<VulkanDevice>(std::move(instance), std::move(capabilities),
-                                               options.cache_directory);
+  auto device = std::make_unique<VulkanDevice>(std::move(instance), std::move(capabilities));
   KILN_RETURN_IF_ERROR(device->Open());
   return device;
 }

@@ -4,7 +4,6 @@
 #include <string_view>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/str_cat.h"
 #include "backends/vulkan/api.h"
 #include "common/status.h"
 
@@ -25,14 +24,12 @@ std::string CacheData(VkDevice device, VkPipelineCache cache) {
 
 absl::StatusOr<std::shared_ptr<Pipeline>> ComputePipeline::Create(const Context& context,
                                                                   const codegen::Program& program,
-                                                                  PipelineCache& cache) {
+                                                                  std::string* compiled) {
   VkDevice device = context.device;
   const Capabilities& capabilities = context.capabilities;
-  const std::string_view code(reinterpret_cast<const char*>(program.spirv.data()),
-                              program.spirv.size() * sizeof(uint32_t));
 
   const VkShaderModuleCreateInfo module_info{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-                                             .codeSize = code.size(),
+                                             .codeSize = program.spirv.size() * sizeof(uint32_t),
                                              .pCode = program.spirv.data()};
   VkShaderModule shader = VK_NULL_HANDLE;
   KILN_RETURN_IF_ERROR(
@@ -40,17 +37,15 @@ absl::StatusOr<std::shared_ptr<Pipeline>> ComputePipeline::Create(const Context&
   const absl::Cleanup drop_shader = [&] { vkDestroyShaderModule(device, shader, nullptr); };
 
   // A VkPipelineCache for each program, so that storing one costs the same however many there are.
-  const std::string key =
-      absl::StrCat(capabilities.cache_identity, program.full_subgroups ? " full " : " any ", code);
-  const std::string found = cache.Find(key);
+  const std::string_view found = compiled ? *compiled : std::string_view();
   const VkPipelineCacheCreateInfo cache_info{
       .sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
       .initialDataSize = found.size(),
       .pInitialData = found.empty() ? nullptr : found.data()};
-  VkPipelineCache compiled = VK_NULL_HANDLE;
+  VkPipelineCache cache = VK_NULL_HANDLE;
   KILN_RETURN_IF_ERROR(
-      Check(vkCreatePipelineCache(device, &cache_info, nullptr, &compiled), "create a cache"));
-  const absl::Cleanup drop_cache = [&] { vkDestroyPipelineCache(device, compiled, nullptr); };
+      Check(vkCreatePipelineCache(device, &cache_info, nullptr, &cache), "create a cache"));
+  const absl::Cleanup drop_cache = [&] { vkDestroyPipelineCache(device, cache, nullptr); };
 
   VkComputePipelineCreateInfo info{
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
@@ -68,9 +63,9 @@ absl::StatusOr<std::shared_ptr<Pipeline>> ComputePipeline::Create(const Context&
   }
   auto pipeline = std::make_shared<ComputePipeline>(device);
   KILN_RETURN_IF_ERROR(
-      Check(vkCreateComputePipelines(device, compiled, 1, &info, nullptr, &pipeline->handle_),
+      Check(vkCreateComputePipelines(device, cache, 1, &info, nullptr, &pipeline->handle_),
             "compile a kernel for the device"));
-  if (found.empty()) cache.Store(key, CacheData(device, compiled));
+  if (compiled != nullptr && found.empty()) *compiled = CacheData(device, cache);
 
   for (const ir::Site& site : program.sites) {
     pipeline->record_words_.push_back(1 + site.dtypes.size());

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "backends/device.h"
 #include "backends/vulkan/context.h"
-#include "backends/vulkan/pipeline_cache.h"
 
 namespace kiln::backend::vulkan {
 
@@ -14,7 +14,7 @@ class ComputePipeline final : public Pipeline {
  public:
   static absl::StatusOr<std::shared_ptr<Pipeline>> Create(const Context& context,
                                                           const codegen::Program& program,
-                                                          PipelineCache& cache);
+                                                          std::string* compiled);
   explicit ComputePipeline(VkDevice device) : device_(device) {}
   ComputePipeline(const ComputePipeline&) = delete;
   ComputePipeline& operator=(const ComputePipeline&) = delete;

@@ -101,6 +101,22 @@ std::string FormatTimings(const Done& done) {
         Milliseconds(kernel.device_seconds),
         Milliseconds(kernel.device_seconds / std::max<uint64_t>(kernel.launches, 1)));
   }
+  if (!done.tunings.empty())
+    absl::StrAppend(&text, "tuning ", Milliseconds(done.tune_seconds), "\n");
+  for (const Done::Tuning& tuning : done.tunings) {
+    using Basis = Done::Tuning::Basis;
+    absl::StrAppend(&text, tuning.name, "<", tuning.constants, ">: ",
+                    tuning.basis == Basis::kTimed     ? "timed now"
+                    : tuning.basis == Basis::kDefault ? "the default, untimed"
+                                                      : "remembered",
+                    "\n");
+    for (const Done::Tuning::Candidate& one : tuning.candidates) {
+      if (one.skipped.empty() && one.device_seconds == 0) continue;
+      absl::StrAppend(
+          &text, "  ", one.constants, ": ",
+          one.skipped.empty() ? Milliseconds(one.device_seconds) : "skipped: " + one.skipped, "\n");
+    }
+  }
   return text;
 }
 

@@ -26,9 +26,17 @@ Done DoneOf(const v1::Done& wire) {
             .queue_seconds = wire.queue_seconds(),
             .compile_seconds = wire.compile_seconds(),
             .transfer_seconds = wire.transfer_seconds(),
-            .device_seconds = wire.device_seconds()};
+            .device_seconds = wire.device_seconds(),
+            .tune_seconds = wire.tune_seconds()};
   for (const v1::Done::Kernel& kernel : wire.kernels()) {
     done.kernels.push_back({kernel.name(), kernel.launches(), kernel.device_seconds()});
+  }
+  for (const v1::Tuning& tuning : wire.tunings()) {
+    Done::Tuning& added = done.tunings.emplace_back(
+        tuning.name(), tuning.constants(), static_cast<Done::Tuning::Basis>(tuning.basis()));
+    for (const v1::Tuning::Candidate& one : tuning.candidates()) {
+      added.candidates.push_back({one.constants(), one.device_seconds(), one.skipped()});
+    }
   }
   return done;
 }

@@ -203,6 +203,8 @@ bool CheckDeclaration(Context& c, const Unit& unit, const v1::Function& function
 Value Inline(Context& c, const Invocation& call) {
   const v1::Function& function = *call.function;
   if (ReportBadNesting(c, function)) return {};
+  if (call.choice == nullptr && !c.failed() && HasCandidates(call))
+    return InlineCandidates(c, call);
   // All that the library does for one call goes under the name that the user wrote.
   const bool owns = call.entry || (function.kind() != v1::Function::KIND_FN && !c.InLibrary());
   const bool enters_library = !call.entry && call.unit->library() && !c.frame->unit->library();

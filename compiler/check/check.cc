@@ -340,6 +340,7 @@ Instance TypicalInstance(const v1::Module& module, const v1::Signature& signatur
 absl::StatusOr<ir::Plan> Instantiate(const v1::Module& module, const Instance& instance,
                                      const ir::Target& target, lang::Diagnostics& diagnostics) {
   Session session(module, target);
+  session.tuning = instance.tuning;
   const Unit::Item* item = session.unit.Find(instance.entry);
   if (item == nullptr || item->function == nullptr ||
       item->function->kind() == v1::Function::KIND_FN) {

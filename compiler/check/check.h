@@ -55,6 +55,8 @@ struct Instance {
   std::vector<std::optional<Argument>> arguments;
   // Those that the caller names. The rest come from the arguments or from their defaults.
   std::map<std::string, Generic> generics;
+  // A call with candidates gets a block for each that compiles, and not only for the first.
+  bool tuning = false;
 
   friend auto operator<=>(const Instance&, const Instance&) = default;
 };

@@ -145,6 +145,8 @@ struct Session {
   ir::Target target;
   // No arguments are at hand, and nothing will run.
   bool checking = false;
+  // As Instance::tuning.
+  bool tuning = false;
   // The module is std/math.kiln.
   bool math = false;
 
@@ -246,6 +248,8 @@ struct Context {
   int block = 0;
   int region = 0;
   int exits = 0;
+  // While a candidate is lowered: the region that all its runs reach, if one is open.
+  std::optional<int> certain_region;
 };
 
 // Ends the names that are declared during its life.

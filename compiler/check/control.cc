@@ -105,6 +105,7 @@ void Leave(Context& c, Exit& exit) {
   // Nothing is lowered after a statement that leaves, so the block ends here.
   if (c.block == exit.block) return;
   exit.used = true;
+  c.certain_region.reset();
   if (c.launch == nullptr) ++c.exits;
   c.b().Do(exit.op, {exit.label});
 }

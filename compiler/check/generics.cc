@@ -119,8 +119,9 @@ Value CheckGeneric(Context& c, const v1::Generic& generic, const Operand& operan
   if (generic.constant()) {
     const auto* data = value.As<Data>();
     const auto* literal = value.As<Literal>();
-    const bool real = generic.default_value() != 0 &&
-                      c.frame->unit->expression(generic.default_value()).has_real();
+    const uint32_t first =
+        generic.candidates().empty() ? generic.default_value() : generic.candidates(0);
+    const bool real = first != 0 && c.frame->unit->expression(first).has_real();
     if (literal != nullptr) return real ? Literal::Real(literal->AsDouble()) : *literal;
     if (data && std::ranges::all_of(data->parts, [&](Reg part) { return !!c.Known(part); })) {
       return value;
@@ -144,12 +145,23 @@ Value CheckGeneric(Context& c, const v1::Generic& generic, const Operand& operan
                  Name(*type), "; convert the arguments");
 }
 
+std::string SpellConstant(Context& c, const Value& value) {
+  if (const auto* literal = value.As<Literal>()) return Spell(*literal);
+  const auto* data = value.As<Data>();
+  if (data == nullptr) return "?";
+  const std::string parts = absl::StrJoin(data->parts, ", ", [&](std::string* out, Reg part) {
+    out->append(c.b().AsConstant(part)->ToString());
+  });
+  return data->type.scalar() ? parts : absl::StrCat("(", parts, ")");
+}
+
 }  // namespace
 
 bool BindGenerics(Context& c, const Invocation& call) {
   const Inference inference(c, call);
   const v1::Function& function = *call.function;
   std::vector<std::string> notes;
+  std::vector<std::string> chosen;
   bool bound = true;
   for (int i = 0; i < function.generics_size(); ++i) {
     const v1::Generic& generic = function.generics(i);
@@ -159,7 +171,7 @@ bool BindGenerics(Context& c, const Invocation& call) {
     } else if (const std::optional<Value> firm = inference.Firm(generic.name())) {
       operand.value = *firm;
     } else if (!generic.candidates().empty()) {
-      operand = Evaluate(c, generic.candidates(0));
+      operand = Evaluate(c, generic.candidates(call.choice ? call.choice->picks[i] : 0));
     } else if (generic.default_value() != 0) {
       operand = Evaluate(c, generic.default_value());
     } else if (const std::optional<Value> loose = inference.Loose(generic)) {
@@ -183,7 +195,11 @@ bool BindGenerics(Context& c, const Invocation& call) {
     if (literal != nullptr || (type != nullptr && type->known())) {
       notes.push_back(absl::StrCat(generic.name(), " = ", type ? Name(*type) : Spell(*literal)));
     }
+    if (!generic.candidates().empty()) {
+      chosen.push_back(absl::StrCat(generic.name(), " = ", SpellConstant(c, value)));
+    }
   }
+  if (call.choice != nullptr) call.choice->constants = absl::StrJoin(chosen, ", ");
   c.frame->generics = absl::StrJoin(notes, ", ");
   return bound;
 }

@@ -67,8 +67,10 @@ void WriteKernel(Context& c, Launch& launch, Op grid, absl::FunctionRef<Regs()> 
     launch.grid_arguments.push_back(c.b().NewValue({DType::kIndex}));
   }
   std::vector<ir::Block> blocks;
+  const bool certain = c.certain_region == c.region;
   blocks.push_back(c.b().Nest(launch.grid_arguments, [&] {
     c.Inside([&] {
+      const Override grid_too(c.certain_region, certain ? std::optional(c.region) : std::nullopt);
       Exit exit = {launch.grid_arguments[0], Op::kContinue, c.block};
       body(exit);
     });

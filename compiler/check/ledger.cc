@@ -106,6 +106,45 @@ void Ledger::Touch(Origin* origin) {
   for (; origin != nullptr; origin = origin->parent) ForbidIdentical(*origin);
 }
 
+Ledger::Fork::Fork(Ledger& ledger, std::span<Origin* const> origins)
+    : ledger_(ledger), first_record_(ledger.records_.size()), block_start_(first_record_) {
+  for (Origin* origin : origins) {
+    for (; origin != nullptr; origin = origin->parent) {
+      if (origin->zeroing) pending_.push_back({origin, *origin->zeroing});
+    }
+  }
+}
+
+void Ledger::Fork::Begin() {
+  for (Record& record : std::span(ledger_.records_).subspan(block_start_)) {
+    std::erase_if(record.covers, [&](size_t earlier) { return earlier < first_record_; });
+  }
+  block_start_ = ledger_.records_.size();
+  for (const Pending& pending : pending_) {
+    pending.origin->zeroing = pending.zeroing;
+    ledger_.records_[pending.zeroing].dropped = false;
+  }
+}
+
+void Ledger::Fork::Keep() {
+  for (Pending& pending : pending_) {
+    const auto covers = [&](const Record& record) {
+      return !record.dropped && std::ranges::count(record.covers, pending.zeroing) > 0;
+    };
+    pending.needed |=
+        !ledger_.records_[pending.zeroing].dropped &&
+        std::ranges::none_of(std::span(ledger_.records_).subspan(block_start_), covers);
+  }
+}
+
+void Ledger::Fork::Join() {
+  Begin();
+  for (const Pending& pending : pending_) {
+    pending.origin->zeroing.reset();
+    ledger_.records_[pending.zeroing].dropped = !pending.needed;
+  }
+}
+
 void Ledger::Sweep(ir::Block& block, std::vector<bool>& used) {
   std::vector<ir::Instruction> kept;
   for (ir::Instruction& instruction : std::views::reverse(block.instructions)) {

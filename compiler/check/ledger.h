@@ -48,6 +48,30 @@ class Ledger {
     bool whole = true;
   };
 
+  // Follows blocks of which a run takes one. A zeroing before them is needless if it is for all.
+  class Fork {
+   public:
+    // The blocks reach nothing older than themselves but `origins`.
+    Fork(Ledger& ledger, std::span<Origin* const> origins);
+
+    void Begin();
+    // The block since `Begin` is part of the plan.
+    void Keep();
+    void Join();
+
+   private:
+    struct Pending {
+      Origin* origin = nullptr;
+      size_t zeroing = 0;
+      bool needed = false;
+    };
+
+    Ledger& ledger_;
+    const size_t first_record_;
+    size_t block_start_;
+    std::vector<Pending> pending_;
+  };
+
   explicit Ledger(ir::Plan& plan) : plan_(plan) {}
 
   Origin* Add(Origin origin) { return &origins_.emplace_back(std::move(origin)); }

@@ -169,6 +169,13 @@ void LowerWorkgroup(Context& c, const v1::Function& function);
 void Rehearse(Context& c, absl::FunctionRef<void()> body);
 
 // generics.cc and signature.cc
+// One combination of a function's candidates.
+struct Choice {
+  // For each generic, a position in its list.
+  std::vector<int> picks;
+  // What `BindGenerics` made of them: `TILE = 8, UNROLL = 4`.
+  std::string constants;
+};
 struct Invocation {
   const Unit* unit = nullptr;
   const v1::Function* function = nullptr;
@@ -177,6 +184,8 @@ struct Invocation {
   std::vector<std::optional<Operand>> arguments;
   // The arguments come from outside the module.
   bool entry = false;
+  // Without it, each list gives its first.
+  Choice* choice = nullptr;
 };
 // Each declares names in the callee's frame, which is the current one.
 bool BindGenerics(Context& c, const Invocation& call);
@@ -194,6 +203,11 @@ Value Call(Context& c, const v1::Expression::Call& call);
 // The rules of a signature that hold whatever its types are. `Inline` relies on them.
 bool CheckDeclaration(Context& c, const Unit& unit, const v1::Function& function);
 Value Inline(Context& c, const Invocation& call);
+
+// candidates.cc
+// The caller leaves out some constant that has a list.
+bool HasCandidates(const Invocation& call);
+Value InlineCandidates(Context& c, const Invocation& call);
 
 // builtins.cc. Each gives nothing if there is no built-in of that name.
 std::optional<Value> CallBuiltin(Context& c, const v1::Expression::Call& call);

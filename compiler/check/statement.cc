@@ -276,6 +276,12 @@ void LowerEmit(Context& c, const v1::Argument& emit) {
 void LowerAssertion(Context& c, const v1::Statement::Assert& assertion) {
   const std::optional<Reg> holds = ToBool(c, Evaluate(c, assertion.condition()), "a condition");
   if (!holds || c.Known(*holds) == 1) return;
+  // This candidate could only fail.
+  if (c.Known(*holds) && c.certain_region == c.region) {
+    c.Stop(absl::StrCat("assertion failed", assertion.message().empty() ? "" : ": ",
+                        assertion.message()));
+    return;
+  }
   // Outside its launches, what the library asserts is a condition on its arguments.
   if (c.InLibrary() && c.writer == &c.host) {
     c.b().Do(Op::kRequire, {*holds},

@@ -12,6 +12,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "daemon/metrics.h"
+#include "daemon/runtime/compile_pool.h"
 #include "daemon/runtime/job.h"
 
 namespace kiln::daemon {
@@ -25,7 +26,7 @@ class Cache {
   using Result = absl::StatusOr<Pointer>;
   using Make = absl::AnyInvocable<Result()>;
 
-  Cache(const char* name, size_t capacity, ThreadPool& pool, Metrics& metrics)
+  Cache(const char* name, size_t capacity, CompilePool& pool, Metrics& metrics)
       : name_(name), capacity_(capacity), pool_(pool), metrics_(metrics) {}
 
   // Null if the value is not there.
@@ -36,22 +37,26 @@ class Cache {
     return value;
   }
 
-  // `make` may outlive the job, so it must own what it uses.
-  Task<Result> Get(Job& job, std::string key, Make make) {
+  // `make` may outlive the job, so it must own what it uses. `on_miss`, if there is one, is called
+  // once this call has set it going.
+  Task<Result> Get(Job& job, std::string key, Make make,
+                   absl::AnyInvocable<void()> on_miss = nullptr) {
     std::shared_ptr<Order> order;
+    bool known = true;
     {
       const std::scoped_lock lock(mutex_);
       Pointer value = Touch(key);
-      const bool known = value != nullptr || orders_.contains(key);
+      known = value != nullptr || orders_.contains(key);
       metrics_.CountLookup(name_, known);
       if (value != nullptr) co_return value;
-      if (!known) {
-        orders_[key] = std::make_shared<Order>();
-        pool_.Post([this, key, make = std::move(make)]() mutable { Fill(key, make); });
-      }
+      if (!known) orders_[key] = std::make_shared<Order>(key, std::move(make));
       order = orders_[key];
-      order->waiters.push_back(job.shared_from_this());
+      order->waiters.push_back(job.weak_from_this());
+      if (order->make && !std::exchange(order->awaited, true)) {
+        pool_.Post([this, order] { Fill(*order); });
+      }
     }
+    if (!known && on_miss) on_miss();
     KILN_CO_RETURN_IF_ERROR(co_await job.Until([&] {
       const std::scoped_lock lock(mutex_);
       return order->result.has_value();
@@ -59,9 +64,23 @@ class Cache {
     co_return *order->result;
   }
 
+  // Has the value made if a core is spare before the job asks for it, or ends.
+  void Anticipate(Job& job, const std::string& key, Make make) {
+    const std::scoped_lock lock(mutex_);
+    if (index_.contains(key) || orders_.contains(key)) return;
+    metrics_.CountLookup(name_, false);
+    const auto order = orders_[key] = std::make_shared<Order>(key, std::move(make));
+    order->waiters.push_back(job.weak_from_this());
+    pool_.PostAhead([this, order] { Fill(*order); });
+  }
+
  private:
+  // It may be posted both ahead and awaited. The first thread to get to it takes `make`.
   struct Order {
-    std::vector<std::shared_ptr<Job>> waiters;
+    std::string key;
+    Make make;
+    bool awaited = false;
+    std::vector<std::weak_ptr<Job>> waiters;
     std::optional<Result> result;
   };
   using Entries = std::list<std::pair<std::string, Pointer>>;
@@ -73,10 +92,18 @@ class Cache {
     return found->second->second;
   }
 
-  void Fill(const std::string& key, Make& make) {
+  void Fill(Order& order) {
+    const std::string& key = order.key;
+    Make make;
     {
       const std::scoped_lock lock(mutex_);
-      if (std::ranges::all_of(orders_[key]->waiters, &Job::cancelled)) {
+      make = std::exchange(order.make, nullptr);
+      if (!make) return;
+      const auto gone = [](const std::weak_ptr<Job>& waiter) {
+        const std::shared_ptr<Job> job = waiter.lock();
+        return job == nullptr || job->cancelled();
+      };
+      if (std::ranges::all_of(order.waiters, gone)) {
         orders_.erase(key);
         return;
       }
@@ -88,7 +115,11 @@ class Cache {
     } catch (...) {
       result = CurrentException();
     }
-    metrics_.ObserveCompile(name_, Seconds(Clock::now() - start));
+    const char* stage = name_;
+    if constexpr (requires { (*result)->from_disk; }) {
+      if (result.ok() && (*result)->from_disk) stage = "load";
+    }
+    metrics_.ObserveCompile(stage, Seconds(Clock::now() - start));
 
     // Declared before the lock, so that they are freed after it is released.
     Entries evicted;
@@ -102,14 +133,16 @@ class Cache {
       }
       index_[key] = entries_.emplace(entries_.begin(), key, *result);
     }
-    const std::shared_ptr<Order> order = std::move(orders_.extract(key).mapped());
-    order->result = std::move(result);
-    for (const std::shared_ptr<Job>& waiter : order->waiters) waiter->Wake();
+    orders_.erase(key);
+    order.result = std::move(result);
+    for (const std::weak_ptr<Job>& waiter : order.waiters) {
+      if (const std::shared_ptr<Job> job = waiter.lock()) job->Wake();
+    }
   }
 
   const char* const name_;
   const size_t capacity_;
-  ThreadPool& pool_;
+  CompilePool& pool_;
   Metrics& metrics_;
 
   std::mutex mutex_;

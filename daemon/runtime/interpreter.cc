@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "compiler/ir/evaluate.h"
+#include "daemon/runtime/views.h"
 
 namespace kiln::daemon {
 namespace {
@@ -60,6 +61,21 @@ class Flattener {
     Release(first_buffer);
   }
 
+  void AddTune(const ir::Instruction& instruction) {
+    uint32_t entry = Add(StepKind::kInstruction, instruction) + 1;
+    for (size_t i = 0; i < instruction.blocks.size(); ++i) Add(StepKind::kJump, instruction);
+    std::vector<uint32_t> exits = {Add(StepKind::kJump, instruction)};
+    for (const ir::Block& block : instruction.blocks) {
+      Land({&entry, 1});
+      ++entry;
+      const uint32_t first_buffer = flat_.buffers.size();
+      AddBlock(block);
+      Release(first_buffer);
+      exits.push_back(Add(StepKind::kJump, instruction));
+    }
+    Land(exits);
+  }
+
   // A kLoop, kFor or kScope.
   void AddLabelled(const ir::Instruction& instruction) {
     const ir::Block& body = instruction.blocks[0];
@@ -91,6 +107,8 @@ class Flattener {
             ir::Scalar::FromBits(plan_.types[result].dtype, instruction.immediate);
       } else if (instruction.op == ir::Op::kIf) {
         AddIf(instruction);
+      } else if (instruction.op == ir::Op::kTune) {
+        AddTune(instruction);
       } else if (!instruction.blocks.empty()) {
         AddLabelled(instruction);
       } else if (ir::IsExit(instruction.op)) {
@@ -140,6 +158,27 @@ const ir::Instruction* Interpreter::Advance(const Job& job) {
     }
   }
   return nullptr;
+}
+
+void Interpreter::Confine(const Interpreter& original, size_t block) {
+  const ir::Instruction& tune = *flat_.steps[original.next_ - 1].instruction;
+  next_ = original.next_ + block;
+  end_ = flat_.steps[original.next_ + tune.blocks.size()].target;
+}
+
+void Interpreter::Replace(const RunBuffer* original, const std::shared_ptr<RunBuffer>& with) {
+  for (std::shared_ptr<RunBuffer>& buffer : buffers_) {
+    if (buffer.get() == original) buffer = with;
+  }
+}
+
+std::optional<RunView> Interpreter::TakeView(std::span<const ir::Value>& operands, int rank) const {
+  RunView view = {buffers_[operands[0]].get(),
+                  {Index(operands[1]), Indices(operands.subspan(2, rank)),
+                   Indices(operands.subspan(2 + rank, rank))}};
+  operands = operands.subspan(2 + 2 * rank);
+  if (!LiesWithin(view.layout, view.buffer->elements)) return std::nullopt;
+  return view;
 }
 
 ir::Dims Interpreter::Indices(std::span<const ir::Value> values) const {

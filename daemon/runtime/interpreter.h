@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -21,7 +22,13 @@ struct RunBuffer : Storage {
   int64_t first_write = std::numeric_limits<int64_t>::max();
 };
 
-// A plan's blocks laid end to end with jumps, so that one number says where a run stands.
+struct RunView {
+  RunBuffer* buffer = nullptr;
+  ir::Layout layout;
+};
+
+// A plan's blocks laid end to end with jumps, so that one number says where a run stands. After a
+// kTune comes a jump to each of its blocks, and one past them.
 struct FlatPlan {
   struct Step {
     enum class Kind : uint8_t { kInstruction, kJump, kJumpUnless, kFirstTrip, kNextTrip, kRelease };
@@ -45,18 +52,32 @@ struct FlatPlan {
 class Interpreter {
  public:
   Interpreter(const ir::Plan& plan, const FlatPlan& flat)
-      : plan_(plan), flat_(flat), scalars_(flat.initial), buffers_(plan.types.size()) {}
+      : plan_(plan),
+        flat_(flat),
+        end_(flat.steps.size()),
+        scalars_(flat.initial),
+        buffers_(plan.types.size()) {}
 
   // Goes on to the next instruction that involves the device or the client, or to a kCheck, kAssert
   // or kRequire that fails, and returns it for the caller to carry out. Returns null at the end,
   // if the job is cancelled, and every so often in a long stretch with no such instruction.
   const ir::Instruction* Advance(const Job& job);
-  bool finished() const { return next_ == flat_.steps.size(); }
+  bool finished() const { return next_ == end_; }
+
+  // After a kTune: goes on in that block of it, or with the number of its blocks, past them.
+  void Enter(size_t block) { next_ += block; }
+  // For a copy of `original`, which has just reached a kTune: starts that block afresh, and is
+  // finished at its end.
+  void Confine(const Interpreter& original, size_t block);
+  // Wherever a value holds `original`.
+  void Replace(const RunBuffer* original, const std::shared_ptr<RunBuffer>& with);
 
   ir::Scalar& scalar(ir::Value value) { return scalars_[value]; }
   std::shared_ptr<RunBuffer>& buffer(ir::Value value) { return buffers_[value]; }
   int64_t Index(ir::Value value) const { return scalars_[value].AsInt(); }
   ir::Dims Indices(std::span<const ir::Value> values) const;
+  // From the front of `operands`. Nothing if it leaves its buffer.
+  std::optional<RunView> TakeView(std::span<const ir::Value>& operands, int rank) const;
 
  private:
   struct LocalArray {
@@ -76,6 +97,7 @@ class Interpreter {
   const ir::Plan& plan_;
   const FlatPlan& flat_;
   size_t next_ = 0;
+  size_t end_;
   int64_t fuel_ = 0;
   std::vector<ir::Scalar> scalars_;
   std::vector<std::shared_ptr<RunBuffer>> buffers_;

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "compiler/analysis/access.h"
+#include "daemon/runtime/lookahead.h"
 #include "daemon/runtime/views.h"
 
 namespace kiln::daemon {
@@ -19,18 +20,14 @@ Launcher::Launcher(Runtime& runtime, Job& job, Scheduler& scheduler,
       kernels_(plan_->ir.kernels.size()) {}
 
 absl::Status Launcher::TakeView(std::span<const ir::Value>& operands, int rank) {
-  RunBuffer* buffer = interpreter_.buffer(operands[0]).get();
-  ir::Layout view = {interpreter_.Index(operands[1]),
-                     interpreter_.Indices(operands.subspan(2, rank)),
-                     interpreter_.Indices(operands.subspan(2 + rank, rank))};
+  std::optional<RunView> view = interpreter_.TakeView(operands, rank);
   // The plan has checked it. Kernels check subscripts only against the view, so test it again.
-  if (!LiesWithin(view, buffer->elements)) {
+  if (!view) {
     return absl::InternalError(
         absl::StrCat(plan_->ir.name, ": the plan made a view that leaves its buffer"));
   }
-  operands = operands.subspan(2 + 2 * rank);
-  buffers_.push_back(buffer);
-  arrays_.push_back({buffer, std::move(view)});
+  buffers_.push_back(view->buffer);
+  arrays_.push_back({view->buffer, std::move(view->layout)});
   return absl::OkStatus();
 }
 
@@ -110,8 +107,11 @@ Task<absl::StatusOr<const Program*>> Launcher::GetProgram(
     if (known == key) co_return program.get();
   }
   const Clock::time_point start = Clock::now();
-  Cache<Program>::Result program =
-      co_await runtime_.programs().GetProgram(job_, plan_, kernel, specialization, scheduler_);
+  const auto look_ahead = [&] {
+    CompileAhead(runtime_.programs(), job_, scheduler_, plan_, interpreter_);
+  };
+  Cache<Program>::Result program = co_await runtime_.programs().GetProgram(
+      job_, plan_, kernel, specialization, scheduler_, look_ahead);
   compile_time_ += Clock::now() - start;
   KILN_CO_RETURN_IF_ERROR(program.status());
   co_return programs.emplace_back(std::move(key), *std::move(program)).second.get();
@@ -158,7 +158,7 @@ Task<> Launcher::Launch(const ir::Instruction& instruction) {
 KernelTally* Launcher::TallyFor(size_t kernel) {
   const ir::Kernel& code = plan_->ir.kernels[kernel];
   KernelTally*& tally = kernels_[kernel].tally;
-  if (tally != nullptr || code.implicit) return tally;
+  if (tally != nullptr || code.implicit || !counting_) return tally;
   if (!tallies_.contains(code.name)) {
     tallies_.emplace(code.name,
                      KernelTally{runtime_.metrics().ForKernel(recorder_.account(), code.name)});

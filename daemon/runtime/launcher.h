@@ -24,6 +24,9 @@ class Launcher {
   Task<> Launch(const ir::Instruction& instruction);
   absl::Status CheckDisjoint(const ir::Instruction& instruction);
 
+  // For a trial, whose launches are none of the client's.
+  void CountNothing() { counting_ = false; }
+
   // Spent waiting for programs.
   Clock::duration compile_time() const { return compile_time_; }
   // Adds the launches, by kernel in the order of their first.
@@ -60,6 +63,7 @@ class Launcher {
   std::vector<std::string> tally_order_;
   std::map<std::tuple<size_t, int, int>, bool> may_be_identical_;
   Clock::duration compile_time_ = {};
+  bool counting_ = true;
 
   // The operands at hand; members so that their memory is reused.
   std::vector<ir::Scalar> scalars_;

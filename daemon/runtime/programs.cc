@@ -3,15 +3,13 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <thread>
 #include <utility>
 
-#include "absl/strings/escaping.h"
+#include "compiler/encoding.h"
 #include "compiler/ir/print.h"
 #include "compiler/lang/parser.h"
 #include "compiler/lang/validate.h"
 #include "compiler/plan/fuse.h"
-#include "openssl/sha.h"
 
 namespace kiln::daemon {
 namespace {
@@ -21,13 +19,6 @@ constexpr size_t kCacheBytes = size_t{256} << 20;
 constexpr size_t kEntryBytes = size_t{64} << 10;
 // About what is left of an error's 3 KiB once the message is encoded and repeated in the details.
 constexpr size_t kSummaryBytes = 850;
-
-std::string Hash(std::string_view text) {
-  std::string digest(SHA256_DIGEST_LENGTH, '\0');
-  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(),
-         reinterpret_cast<unsigned char*>(digest.data()));
-  return absl::BytesToHexString(digest);
-}
 
 std::string KeyOf(const Job& job, std::string_view rest) {
   return absl::StrCat(job.tenant().size(), ":", job.tenant(), rest);
@@ -79,9 +70,10 @@ Cache<Plan>::Result MakePlan(const Module& module, const check::Instance& instan
   auto plan = std::make_shared<Plan>();
   KILN_ASSIGN_OR_RETURN(plan->ir, plan::Fuse(std::move(made)));
   plan->flat = FlatPlan::From(plan->ir);
+  plan->candidates = SurveyCandidates(plan->ir, target);
   plan->bytes = kEntryBytes + BytesOf(plan->ir);
   for (const ir::Kernel& kernel : plan->ir.kernels) {
-    plan->kernel_hashes.push_back(Hash(ir::Print(kernel)));
+    plan->kernel_hashes.push_back(Hash(ir::Print(kernel) + codegen::Encode(kernel.arrays)));
     plan->bytes += BytesOf(kernel);
   }
   return plan;
@@ -117,19 +109,6 @@ Cache<Listing>::Result MakeListing(const Module& module, const check::Instance& 
   return listing;
 }
 
-Cache<Program>::Result MakeProgram(const ir::Kernel& kernel,
-                                   const codegen::Specialization& specialization,
-                                   backend::Device& device, bool revalidate) {
-  auto program = std::make_shared<Program>();
-  KILN_ASSIGN_OR_RETURN(
-      program->code,
-      codegen::Compile(kernel, specialization, device.info().target, {.revalidate = revalidate}));
-  KILN_ASSIGN_OR_RETURN(program->pipeline, device.Load(program->code));
-  // The driver's copy cannot be measured, and is several times the size of the SPIR-V.
-  program->bytes = kEntryBytes + 8 * sizeof(uint32_t) * program->code.spirv.size();
-  return program;
-}
-
 }  // namespace
 
 absl::Status Module::Summarize(const lang::Diagnostics& found) const {
@@ -154,13 +133,31 @@ std::atomic<float>& Program::SecondsPerGroup(int phase, int64_t groups) const {
   return timings[std::min(phase, 1)][std::bit_width(static_cast<uint64_t>(groups))];
 }
 
-Programs::Programs(Metrics& metrics, bool revalidate)
-    : revalidate_(revalidate),
+std::string DeviceKey(const Job& job, const Scheduler& device, std::string_view kind,
+                      std::string_view rest) {
+  return KeyOf(job, absl::StrCat(device.fingerprint(), kind, " ", rest));
+}
+
+// It reaches the prelude, the math library, glslang's built-in symbols and the SPIR-V validator.
+absl::Status WarmUpCompiler() {
+  Module module;
+  module.ir = lang::Parse(
+      "kernel warm(x: mut [n]f32) { parallel i in 0..n { x[i] = exp2(clamp(x[i], 0, 1)); } }", "",
+      module.diagnostics);
+  const std::shared_ptr<const Module> checked = Check(std::move(module));
+  const check::Instance instance = check::TypicalInstance(checked->ir, checked->signatures.at(0));
+  return MakeListing(*checked, instance, v1::EMIT_SPIRV, {}, false).status();
+}
+
+Programs::Programs(Metrics& metrics, DiskCache& disk, bool revalidate)
+    : metrics_(metrics),
+      disk_(disk),
+      revalidate_(revalidate),
+      winners_(disk, metrics),
       modules_("module", kCacheBytes, pool_, metrics),
       plans_("plan", kCacheBytes, pool_, metrics),
       programs_("program", kCacheBytes, pool_, metrics),
-      listings_("listing", kCacheBytes / 16, pool_, metrics),
-      pool_(std::clamp(std::thread::hardware_concurrency() / 2, 2U, 8U)) {}
+      listings_("listing", kCacheBytes / 16, pool_, metrics) {}
 
 Task<Cache<Module>::Result> Programs::FromSource(Job& job, std::string source, std::string file) {
   Module module = {.id = Hash(absl::StrCat("source", Hash(source), file))};
@@ -197,6 +194,7 @@ Task<Cache<Module>::Result> Programs::FromId(Job& job, std::string id) {
 
 Task<Cache<Plan>::Result> Programs::GetPlan(Job& job, std::shared_ptr<const Module> module,
                                             check::Instance instance, Scheduler& device) {
+  instance.tuning = true;
   std::string key = KeyOf(job, *module, instance, device);
   return plans_.Get(job, std::move(key),
                     [module = std::move(module), instance = std::move(instance), &device] {
@@ -204,17 +202,53 @@ Task<Cache<Plan>::Result> Programs::GetPlan(Job& job, std::shared_ptr<const Modu
                     });
 }
 
+Cache<Program>::Result Programs::MakeProgram(const std::string& key, const ir::Kernel& kernel,
+                                             const codegen::Specialization& specialization,
+                                             backend::Device& device) {
+  auto program = std::make_shared<Program>();
+  std::string compiled;
+  program->from_disk = codegen::Decode(disk_.Find(key).value_or(""), program->code, compiled);
+  metrics_.CountDiskLookup("program", program->from_disk);
+  if (!program->from_disk) {
+    compiled.clear();
+    KILN_ASSIGN_OR_RETURN(program->code,
+                          codegen::Compile(kernel, specialization, device.info().target,
+                                           {.revalidate = revalidate_}));
+  }
+  KILN_ASSIGN_OR_RETURN(program->pipeline, device.Load(program->code, &compiled));
+  if (!program->from_disk) disk_.Store(key, codegen::Encode(program->code, compiled));
+  // The driver's copy cannot be measured, and is several times the size of the SPIR-V.
+  program->bytes = kEntryBytes + 8 * sizeof(uint32_t) * program->code.spirv.size();
+  return program;
+}
+
+std::pair<std::string, Cache<Program>::Make> Programs::Recipe(
+    const Job& job, std::shared_ptr<const Plan> plan, size_t kernel,
+    codegen::Specialization specialization, Scheduler& device) {
+  const std::string key =
+      DeviceKey(job, device, "program", plan->kernel_hashes[kernel] + specialization.Key());
+  return {key,
+          [this, key, plan = std::move(plan), kernel, facts = std::move(specialization), &device] {
+            return MakeProgram(key, plan->ir.kernels[kernel], facts, device.device());
+          }};
+}
+
 Task<Cache<Program>::Result> Programs::GetProgram(Job& job, std::shared_ptr<const Plan> plan,
                                                   size_t kernel,
                                                   codegen::Specialization specialization,
-                                                  Scheduler& device) {
-  std::string key = KeyOf(job, absl::StrCat(plan->kernel_hashes[kernel], device.info().name, " ",
-                                            specialization.Key()));
-  return programs_.Get(
-      job, std::move(key),
-      [this, plan = std::move(plan), kernel, facts = std::move(specialization), &device] {
-        return MakeProgram(plan->ir.kernels[kernel], facts, device.device(), revalidate_);
-      });
+                                                  Scheduler& device,
+                                                  absl::AnyInvocable<void()> on_miss) {
+  auto [key, make] = Recipe(job, std::move(plan), kernel, std::move(specialization), device);
+  Cache<Program>::Result program =
+      co_await programs_.Get(job, key, std::move(make), std::move(on_miss));
+  if (program.ok()) disk_.Touch(key, (*program)->last_use);
+  co_return program;
+}
+
+void Programs::OrderProgram(Job& job, std::shared_ptr<const Plan> plan, size_t kernel,
+                            codegen::Specialization specialization, Scheduler& device) {
+  auto [key, make] = Recipe(job, std::move(plan), kernel, std::move(specialization), device);
+  programs_.Anticipate(job, key, std::move(make));
 }
 
 Task<Cache<Listing>::Result> Programs::GetListing(Job& job, std::shared_ptr<const Module> module,

@@ -1,5 +1,5 @@
 // From what a client sends to what a device runs, in three cached stages: module, plan, program.
-// Each tenant has entries of its own.
+// Programs are kept on disk too. Each tenant has entries of its own.
 #pragma once
 
 #include <array>
@@ -7,14 +7,18 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <variant>
 #include <vector>
 
 #include "compiler/check/check.h"
 #include "compiler/codegen.h"
+#include "daemon/disk_cache.h"
 #include "daemon/runtime/cache.h"
+#include "daemon/runtime/candidates.h"
 #include "daemon/runtime/interpreter.h"
 #include "daemon/runtime/scheduler.h"
+#include "daemon/runtime/winners.h"
 
 namespace kiln::daemon {
 
@@ -41,6 +45,8 @@ struct Plan {
   FlatPlan flat;
   // One for each kernel. Equal kernels share their programs, whichever module they come from.
   std::vector<std::string> kernel_hashes;
+  // One for each tuning.
+  std::vector<Candidates> candidates;
   size_t bytes = 0;
 };
 
@@ -52,6 +58,8 @@ struct Program {
   codegen::Program code;
   std::shared_ptr<backend::Pipeline> pipeline;
   mutable std::array<std::array<std::atomic<float>, 64>, 2> timings = {};
+  bool from_disk = false;
+  mutable DiskCache::LastUse last_use = Clock::now();
   size_t bytes = 0;
 };
 
@@ -62,9 +70,19 @@ struct Listing {
   size_t bytes = 0;
 };
 
+// A key, in memory and on disk, for something of this `kind` that is the job's tenant's alone and
+// holds only for this device, driver and build.
+std::string DeviceKey(const Job& job, const Scheduler& device, std::string_view kind,
+                      std::string_view rest);
+
+// Does the compiler's one-time work, which the first request would wait for otherwise.
+absl::Status WarmUpCompiler();
+
 class Programs {
  public:
-  Programs(Metrics& metrics, bool revalidate);
+  Programs(Metrics& metrics, DiskCache& disk, bool revalidate);
+
+  Winners& winners() { return winners_; }
 
   // The module of a RunRequest or CompileRequest, which is taken out of it. It may have errors.
   template <typename Request>
@@ -82,8 +100,11 @@ class Programs {
   Task<Cache<Plan>::Result> GetPlan(Job& job, std::shared_ptr<const Module> module,
                                     check::Instance instance, Scheduler& device);
   Task<Cache<Program>::Result> GetProgram(Job& job, std::shared_ptr<const Plan> plan, size_t kernel,
-                                          codegen::Specialization specialization,
-                                          Scheduler& device);
+                                          codegen::Specialization specialization, Scheduler& device,
+                                          absl::AnyInvocable<void()> on_miss);
+  // For a program that the job will soon ask for.
+  void OrderProgram(Job& job, std::shared_ptr<const Plan> plan, size_t kernel,
+                    codegen::Specialization specialization, Scheduler& device);
   Task<Cache<Listing>::Result> GetListing(Job& job, std::shared_ptr<const Module> module,
                                           check::Instance instance, v1::Emit emit,
                                           Scheduler& device);
@@ -92,14 +113,26 @@ class Programs {
   Task<Cache<Module>::Result> FromSource(Job& job, std::string source, std::string file);
   Task<Cache<Module>::Result> FromIr(Job& job, v1::Module ir);
   Task<Cache<Module>::Result> FromId(Job& job, std::string id);
+  // The key of a program, and how to make it.
+  std::pair<std::string, Cache<Program>::Make> Recipe(const Job& job,
+                                                      std::shared_ptr<const Plan> plan,
+                                                      size_t kernel,
+                                                      codegen::Specialization specialization,
+                                                      Scheduler& device);
+  Cache<Program>::Result MakeProgram(const std::string& key, const ir::Kernel& kernel,
+                                     const codegen::Specialization& specialization,
+                                     backend::Device& device);
 
+  Metrics& metrics_;
+  DiskCache& disk_;
   const bool revalidate_;
+  Winners winners_;
   Cache<Module> modules_;
   Cache<Plan> plans_;
   Cache<Program> programs_;
   Cache<Listing> listings_;
   // Last, because its threads use the caches until it is destroyed.
-  ThreadPool pool_;
+  CompilePool pool_;
 };
 
 }  // namespace kiln::daemon

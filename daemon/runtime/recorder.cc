@@ -83,7 +83,7 @@ Task<> Recorder::Zero(const Storage& storage) {
 
 Task<> Recorder::Copy(const Storage& from, const Storage& to, int64_t offset, int64_t bytes) {
   if (bytes == 0 ||
-      !Add(backend::Copy{from.buffer, to.buffer, offset, bytes}, {Note::Kind::kZero})) {
+      !Add(backend::Copy{from.buffer, to.buffer, offset, bytes}, {Note::Kind::kCopy})) {
     co_return absl::OkStatus();
   }
   co_return co_await Flush();
@@ -262,6 +262,7 @@ void Recorder::Measure(const Batch& batch, bool whole) {
   for (size_t i = 0; i < std::min(batch.notes.size(), times.size()); ++i) {
     const Note& note = batch.notes[i];
     busy += times[i];
+    if (note.kind == Note::Kind::kCopy) continue;
     if (note.kind == Note::Kind::kUpload || note.kind == Note::Kind::kDownload) {
       (note.kind == Note::Kind::kUpload ? uploaded : downloaded) += note.amount;
       totals_.transfer_seconds += times[i];

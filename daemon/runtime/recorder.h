@@ -61,7 +61,7 @@ class Recorder {
   // serves the job's next allocation of its size.
   void Release(const Storage& storage);
   Task<> Zero(const Storage& storage);
-  // Offsets are in bytes.
+  // Offsets are in bytes. A copy is no part of any total.
   Task<> Copy(const Storage& from, const Storage& to, int64_t offset, int64_t bytes);
   Task<> Upload(const Storage& storage, int64_t offset, std::string data);
   // Of at most kMaxChunkBytes. `receiver` is not called if the batch fails.
@@ -89,7 +89,7 @@ class Recorder {
  private:
   // What to do with a command's outcome.
   struct Note {
-    enum class Kind : uint8_t { kDispatch, kZero, kUpload, kDownload };
+    enum class Kind : uint8_t { kDispatch, kZero, kCopy, kUpload, kDownload };
     Kind kind = Kind::kDispatch;
     // The groups or bytes.
     int64_t amount = 0;

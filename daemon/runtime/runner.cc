@@ -30,6 +30,7 @@ Runner::Runner(const Setting& setting, std::shared_ptr<const Plan> plan,
       recorder_(setting.job, setting.scheduler, setting.runtime.metrics(), this),
       interpreter_(plan_->ir, plan_->flat),
       launcher_(setting.runtime, setting.job, setting.scheduler, plan_, interpreter_, recorder_),
+      tuner_(std::make_shared<Tuner>(setting.runtime, setting.job, setting.scheduler, plan_)),
       arrays_(arguments_.size()) {}
 
 Task<> Runner::Run(v1::Done& done) {
@@ -46,6 +47,7 @@ Task<> Runner::Run(v1::Done& done) {
 
   const Recorder::Totals& totals = recorder_.totals();
   launcher_.Report(done);
+  tuner_->Report(done);
   done.set_queue_seconds(done.queue_seconds() + totals.queue_seconds);
   done.set_compile_seconds(done.compile_seconds() + Seconds(launcher_.compile_time()));
   done.set_transfer_seconds(totals.transfer_seconds);
@@ -148,7 +150,10 @@ Task<> Runner::Perform(const ir::Instruction& instruction) {
     case ir::Op::kRead:
     case ir::Op::kWrite:
       co_return co_await Access(instruction);
+    case ir::Op::kTune:
+      co_return co_await Tune(instruction);
     case ir::Op::kOutput:
+      if (trial_) co_return absl::OkStatus();
       arrays_[instruction.immediate].buffer = interpreter_.buffer(in[0]);
       arrays_[instruction.immediate].shape = interpreter_.Indices(in.subspan(1));
       co_return absl::OkStatus();
@@ -276,14 +281,17 @@ Task<> Runner::PrintsDropped() {
 }
 
 Task<> Runner::SendLine(std::string line) {
+  if (trial_) co_return absl::OkStatus();
   v1::RunResponse event;
   event.set_print(Abridge(line, kMaxLineBytes));
   co_return co_await setting_.events.Send(std::move(event));
 }
 
 absl::Status Runner::Fault(const ir::Site& site, int64_t index, int64_t extent) {
-  setting_.runtime.metrics().CountFault(recorder_.account(),
-                                        site.name.empty() ? "assert" : "out_of_range");
+  if (!trial_) {
+    setting_.runtime.metrics().CountFault(recorder_.account(),
+                                          site.name.empty() ? "assert" : "out_of_range");
+  }
   return DescribeFault(setting_.module, plan_->ir, site, index, extent);
 }
 

@@ -11,6 +11,7 @@
 #include "daemon/runtime/launcher.h"
 #include "daemon/runtime/recorder.h"
 #include "daemon/runtime/runtime.h"
+#include "daemon/runtime/tuner.h"
 
 namespace kiln::daemon {
 
@@ -45,6 +46,12 @@ class Runner : private Recorder::Listener {
     ir::Dims shape;
   };
 
+  // A trial: it stands where `parent` does, at a kTune, and says nothing to the client.
+  Runner(Runner& parent, std::span<const Tuner::StandIn> stand_ins);
+  Task<> Tune(const ir::Instruction& instruction);
+  Task<> RunTrial(Race::Trial trial, std::span<const Tuner::StandIn> stand_ins,
+                  Tuner::Timing& timing);
+
   Task<> PassArguments();
   Task<> Interpret();
   Task<> Perform(const ir::Instruction& instruction);
@@ -62,11 +69,14 @@ class Runner : private Recorder::Listener {
 
   const Setting setting_;
   const std::shared_ptr<const Plan> plan_;
+  const bool trial_ = false;
   std::vector<Argument> arguments_;
   // Before whatever holds buffers, since they tell it when they go.
   Recorder recorder_;
   Interpreter interpreter_;
   Launcher launcher_;
+  // A run shares it with its trials.
+  const std::shared_ptr<Tuner> tuner_;
 
   // For each parameter that is an array.
   std::vector<Outgoing> arrays_;

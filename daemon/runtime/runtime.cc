@@ -17,10 +17,10 @@ absl::Status ShuttingDown() {
 
 }  // namespace
 
-Runtime::Runtime(backend::Discovery discovery, Metrics& metrics, bool revalidate)
+Runtime::Runtime(backend::Discovery discovery, Metrics& metrics, DiskCache& disk, bool revalidate)
     : metrics_(metrics),
       note_(std::move(discovery.note)),
-      programs_(metrics, revalidate),
+      programs_(metrics, disk, revalidate),
       pool_(std::clamp(std::thread::hardware_concurrency(), 2U, 16U)),
       ticker_([this](const std::stop_token& stop) { Tick(stop); }) {
   for (std::unique_ptr<backend::Device>& device : discovery.devices) {

@@ -21,7 +21,7 @@ namespace kiln::daemon {
 // All that outlasts a call. It is safe from any thread, and every job must end before it does.
 class Runtime {
  public:
-  Runtime(backend::Discovery discovery, Metrics& metrics, bool revalidate);
+  Runtime(backend::Discovery discovery, Metrics& metrics, DiskCache& disk, bool revalidate);
 
   Metrics& metrics() const { return metrics_; }
   Programs& programs() { return programs_; }

@@ -3,6 +3,10 @@
 #include <numeric>
 #include <utility>
 
+#include "compiler/build_id.h"
+#include "compiler/encoding.h"
+#include "daemon/disk_cache.h"
+
 namespace kiln::daemon {
 namespace {
 
@@ -10,6 +14,13 @@ namespace {
 constexpr int kMaxTurns = 8;
 
 }  // namespace
+
+Scheduler::Scheduler(std::unique_ptr<backend::Device> device, Metrics& metrics)
+    : metrics_(metrics),
+      info_(device->info()),
+      fingerprint_(Hash(codegen::Encode(codegen::BuildId(), info_.target, info_.uuid, info_.driver,
+                                        info_.cache_identity))),
+      device_(std::move(device)) {}
 
 Task<absl::StatusOr<std::shared_ptr<Submission>>> Scheduler::Submit(
     Job& job, std::vector<backend::Command> batch) {

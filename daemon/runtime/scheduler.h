@@ -4,6 +4,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <vector>
 
 #include "backends/device.h"
@@ -25,11 +26,12 @@ struct Submission {
 // ends when the device finishes, whatever the job is doing by then.
 class Scheduler {
  public:
-  Scheduler(std::unique_ptr<backend::Device> device, Metrics& metrics)
-      : metrics_(metrics), info_(device->info()), device_(std::move(device)) {}
+  Scheduler(std::unique_ptr<backend::Device> device, Metrics& metrics);
 
   backend::Device& device() const { return *device_; }
   const backend::DeviceInfo& info() const { return info_; }
+  // A hash of all that programs and their speed depend on: the compiler, the device and its driver.
+  const std::string& fingerprint() const { return fingerprint_; }
   bool healthy() const { return healthy_; }
 
   // Waits for a turn, not for the batch. If the job is cancelled first, nothing runs.
@@ -44,6 +46,7 @@ class Scheduler {
 
   Metrics& metrics_;
   const backend::DeviceInfo info_;
+  const std::string fingerprint_;
   std::atomic<bool> healthy_ = true;
 
   std::mutex mutex_;

@@ -1,10 +1,9 @@
-// What discovery makes of the machine, and the pipeline cache's files.
+// What discovery makes of the machine.
 #include <fstream>
 #include <map>
 
 #include "backends/host.h"
 #include "backends/probe.h"
-#include "backends/vulkan/pipeline_cache.h"
 #include "tests/conformance/fixture.h"
 
 namespace kiln::backend {
@@ -77,8 +76,9 @@ class FaultyDevice : public Device {
   const DeviceInfo& info() const override { return real_.info(); }
   int64_t memory_in_use() const override { return real_.memory_in_use(); }
   absl::StatusOr<BufferPtr> Allocate(int64_t bytes) override { return real_.Allocate(bytes); }
-  absl::StatusOr<std::shared_ptr<Pipeline>> Load(const codegen::Program& program) override {
-    return real_.Load(program);
+  absl::StatusOr<std::shared_ptr<Pipeline>> Load(const codegen::Program& program,
+                                                 std::string* compiled) override {
+    return real_.Load(program, compiled);
   }
   Ticket Submit(std::vector<Command> batch, Done done) override {
     std::get<Dispatch>(batch[1]).scalars = {std::byte{255}, std::byte{255}, {}, {}};
@@ -100,41 +100,6 @@ TEST_P(DeviceTest, TheProbeTellsWhetherAStopArrives) {
   EXPECT_TRUE(ValueOf(StopsRunningKernels(device(), info().gpu ? 400'000 : 2'000'000'000)));
   FaultyDevice faulty(device());
   EXPECT_FALSE(ValueOf(StopsRunningKernels(faulty, 65'535)));
-}
-
-TEST(PipelineCacheTest, ASpoiltFileIsAMiss) {
-  const fs::path directory = ScratchDirectory() / "new";
-  vulkan::PipelineCache cache(directory);
-  EXPECT_EQ(cache.Find("a"), "");
-  cache.Store("a", "first entry");
-  EXPECT_EQ(vulkan::PipelineCache(directory).Find("a"), "first entry");
-  const fs::path file = fs::directory_iterator(directory)->path();
-  for (int size = fs::file_size(file) - 1; size >= 0; --size) {
-    fs::resize_file(file, size);
-    EXPECT_EQ(cache.Find("a"), "");
-  }
-  fs::remove(file);
-  cache.Store("b", "second entry");
-  fs::rename(fs::directory_iterator(directory)->path(), file);
-  EXPECT_EQ(cache.Find("a"), "");
-  cache.Store("a", "again");
-  EXPECT_EQ(cache.Find("a"), "again");
-}
-
-TEST(PipelineCacheTest, StaysWithinItsCapacityAndLeavesOtherFiles) {
-  const fs::path directory = MakeRoot({{"notes.txt", ""}});
-  vulkan::PipelineCache cache(directory, 10'000);
-  for (int i = 0; i < 50; ++i) cache.Store(std::to_string(i), std::string(1000, 'x'));
-  uintmax_t bytes = 0;
-  for (const auto& entry : fs::directory_iterator(directory)) bytes += entry.file_size();
-  EXPECT_THAT(bytes, testing::AllOf(testing::Gt(5000), testing::Le(10'000)));
-  EXPECT_TRUE(fs::exists(directory / "notes.txt"));
-}
-
-TEST(PipelineCacheTest, AFolderThatCannotBeWrittenIsAMiss) {
-  vulkan::PipelineCache cache(MakeRoot({{"file", ""}}) / "file" / "cache");
-  cache.Store("a", "entry");
-  EXPECT_EQ(cache.Find("a"), "");
 }
 
 }  // namespace

@@ -71,7 +71,7 @@ class DeviceTest : public testing::TestWithParam<int> {
 
   BufferPtr Allocate(int64_t bytes) { return ValueOf(device_->Allocate(bytes)); }
   std::shared_ptr<Pipeline> Load(Shader shader) {
-    return ValueOf(device_->Load(ProgramOf(shader)));
+    return ValueOf(device_->Load(ProgramOf(shader), nullptr));
   }
   Pending Start(std::vector<Command> batch);
   // Expects the batch to succeed.

@@ -51,7 +51,7 @@ TEST_P(DeviceTest, PassesArgumentsThatOutgrowPushConstants) {
 }
 
 TEST_P(DeviceTest, ReportsAFaultToItsOwnBatchAlone) {
-  const auto report = ValueOf(device().Load(ReportProgram()));
+  const auto report = ValueOf(device().Load(ReportProgram(), nullptr));
   const Outcome outcome = Execute({Call(report, {}, {0, 0}), Call(report, {}, {1, 1})});
   ASSERT_TRUE(outcome.fault);
   EXPECT_THAT(*outcome.fault, testing::FieldsAre(1, 0, -5, int64_t{1} << 40));
@@ -65,7 +65,7 @@ TEST_P(DeviceTest, ReportsAFaultToItsOwnBatchAlone) {
 }
 
 TEST_P(DeviceTest, DropsWholePrintsThatDoNotFit) {
-  const auto report = ValueOf(device().Load(ReportProgram()));
+  const auto report = ValueOf(device().Load(ReportProgram(), nullptr));
   const Outcome outcome = Execute({Call(report, {}, {3000, 0})});
   const size_t records = abi::kPrintWords / 3;
   EXPECT_TRUE(outcome.prints_dropped);
@@ -79,7 +79,7 @@ TEST_P(DeviceTest, HasNarrowIntegersSubgroupsAndNans) {
   program.full_subgroups = true;
   const auto nan = std::bit_cast<uint32_t>(std::numeric_limits<float>::quiet_NaN());
   const BufferPtr data = Put({nan, 0x04030201, 0, 0, 0, 0});
-  Execute({Call(ValueOf(device().Load(program)), {data})});
+  Execute({Call(ValueOf(device().Load(program, nullptr)), {data})});
   const uint32_t lanes = info().target.subgroup_size;
   EXPECT_THAT(Get(data), ElementsAre(nan, 0x05030901, lanes, lanes, lanes, 1));
 }
@@ -110,7 +110,7 @@ TEST_P(DeviceTest, HasTheTilesThatItClaims) {
   std::ranges::replace(program.spirv, 1001, program.threads);
   std::ranges::replace(program.spirv, 1002, tile->m);
   const BufferPtr product = Allocate(4 * tile->m * tile->n);
-  Execute({Call(ValueOf(device().Load(program)), {product})});
+  Execute({Call(ValueOf(device().Load(program, nullptr)), {product})});
   EXPECT_THAT(Get(product), testing::Each(std::bit_cast<uint32_t>(6.0F * tile->k)));
 }
 

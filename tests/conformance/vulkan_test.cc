@@ -153,22 +153,19 @@ TEST_P(DeviceTest, StopsARunningKernelWithItsFlagInHostMemory) {
   EXPECT_TRUE(info().stops_running_kernels);
 }
 
-TEST_P(DeviceTest, HandsTheDriverItsCacheAfterARestart) {
-  DiscoverOptions options = TestOptions();
-  options.cache_directory = ScratchDirectory();
-  const auto start_and_run = [&] {
-    Reopen(options);
-    const BufferPtr buffer = Put({20});
-    Execute({Affine(buffer, buffer, 2, 2)});
-    EXPECT_THAT(Get(buffer), ElementsAre(42));
-    return cached_bytes.load();
-  };
-  EXPECT_EQ(start_and_run(), 0);
-  EXPECT_GT(start_and_run(), 0);
-  for (const auto& entry : std::filesystem::directory_iterator(options.cache_directory)) {
-    std::filesystem::resize_file(entry, entry.file_size() - 1);
-  }
-  EXPECT_EQ(start_and_run(), 0);
+TEST_P(DeviceTest, HandsTheDriverItsOwnCodeAfterARestart) {
+  std::string compiled;
+  ValueOf(device().Load(ProgramOf(Shader::kAffine), &compiled));
+  EXPECT_EQ(cached_bytes, 0);
+  ASSERT_FALSE(compiled.empty());
+  Reopen();
+  const auto pipeline = ValueOf(device().Load(ProgramOf(Shader::kAffine), &compiled));
+  EXPECT_EQ(cached_bytes, compiled.size());
+  const BufferPtr buffer = Put({20});
+  Dispatch dispatch = Affine(buffer, buffer, 2, 2);
+  dispatch.pipeline = pipeline;
+  Execute({dispatch});
+  EXPECT_THAT(Get(buffer), ElementsAre(42));
 }
 
 // Both abort while the batch is recorded, so the device never sees the mistake.

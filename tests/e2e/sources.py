@@ -18,3 +18,13 @@ REPEAT = BUMP + "graph repeat(x: mut [n]i32, times: index) { for t in 0..times {
 SPIN = BUMP + "graph spin(x: mut [n]i32) { bump(x); emit x; while true {} }"
 
 FLOOD = BUMP + "graph flood(x: mut [n]i32, times: index) { for t in 0..times { bump(x); emit x; } }"
+
+# Its candidates differ a hundredfold in their work, and each leaves its own mark: x += WORK.
+TUNED = """kernel tuned<const WORK in [300, 2, 900]>(x: mut [n]i32) {
+  parallel i in 0..n {
+    var noise = u32(i) | 1;
+    for k in 0..WORK { noise = noise * noise; }
+    x[i] += WORK * i32(noise & 1);
+  }
+}
+"""

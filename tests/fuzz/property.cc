@@ -89,8 +89,10 @@ void TryValidModule(const v1::Module& module, std::string_view source) {
   if (!lang::HasErrors(diagnostics)) {
     const ir::Target target = ChooseTarget(module);
     for (const v1::Signature& signature : signatures) {
-      const absl::StatusOr<ir::Plan> plan = plan::Fuse(check::Instantiate(
-          module, check::TypicalInstance(module, signature), target, diagnostics));
+      check::Instance instance = check::TypicalInstance(module, signature);
+      instance.tuning = true;
+      const absl::StatusOr<ir::Plan> plan =
+          plan::Fuse(check::Instantiate(module, instance, target, diagnostics));
       if (absl::IsInvalidArgument(plan.status())) continue;
       RequireOk(plan.status(), text);
       for (const ir::Kernel& kernel : plan->kernels) TryKernel(kernel, target, text);

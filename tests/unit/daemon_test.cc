@@ -126,8 +126,9 @@ class CacheTest : public testing::Test {
   }
 
   Metrics metrics_;
-  Cache<Sized> cache_{"test", 100, pool_, metrics_};
+  Cache<Sized> cache_{"test", 100, compiles_, metrics_};
   ThreadPool pool_{1};
+  CompilePool compiles_;
 };
 
 TEST_F(CacheTest, DropsTheLeastRecentlyUsed) {

@@ -34,6 +34,23 @@ struct Done {
     uint64_t launches = 0;
     double device_seconds = 0;
   };
+  // The constants that a kernel or graph with lists of candidates ran with.
+  struct Tuning {
+    enum class Basis : uint8_t { kTimed = 1, kRemembered, kDefault };
+    struct Candidate {
+      std::string constants;
+      // For one call; zero if it was not timed.
+      double device_seconds = 0;
+      // Why it was left out, if it was.
+      std::string skipped;
+    };
+    std::string name;
+    // `TILE = 8, UNROLL = 4`
+    std::string constants;
+    Basis basis = Basis::kDefault;
+    // Empty for kRemembered.
+    std::vector<Candidate> candidates;
+  };
   std::string device;
   uint64_t launches = 0;
   uint64_t batches = 0;
@@ -42,6 +59,8 @@ struct Done {
   double compile_seconds = 0;
   double transfer_seconds = 0;
   double device_seconds = 0;
+  std::vector<Tuning> tunings;
+  double tune_seconds = 0;
 };
 
 struct KILN_API Result {

@@ -1,0 +1,138 @@
+#include "daemon/runtime/race.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+namespace kiln::daemon {
+namespace {
+
+// A call so long is timed once, and one so short gets no warm-up.
+constexpr double kSlowSeconds = 0.5;
+constexpr double kTinySeconds = 20e-6;
+// Long beside the gap between two trials.
+constexpr double kTrialSeconds = 2e-3;
+constexpr double kMaxCalls = 32;
+// No lap begins after this long.
+constexpr double kBudgetSeconds = 1.5;
+constexpr size_t kFewestLaps = 3;
+// A lap so much shorter than the one before shows that the clock is still rising.
+constexpr double kStillRising = 0.95;
+// A candidate is retired once it has taken so many times as long as the fastest: in the first lap,
+// by more than a change of clock explains, or in each of two laps.
+constexpr double kHopeless = 8;
+constexpr double kBeaten = 2;
+// A smaller gain may be noise, and the choice should be the same from one day to the next.
+constexpr double kTie = 1.01;
+// Less than any timestamp can show.
+constexpr double kLeastSeconds = 1e-9;
+
+}  // namespace
+
+Race::Race(const std::vector<size_t>& candidates, double warm_up) : warm_up_(warm_up) {
+  for (const size_t candidate : candidates) entrants_.push_back({candidate});
+  for (size_t i = entrants_.size(); i-- > 0;) pending_.push_back(i);
+}
+
+std::optional<Race::Trial> Race::Next() {
+  if (pending_.empty()) {
+    RetireTheSlow();
+    if (Settled()) return std::nullopt;
+    ++round_;
+    for (size_t i = 0; i < entrants_.size(); ++i) {
+      if (entrants_[i].running) pending_.push_back(i);
+    }
+    for (size_t i = pending_.size(); i-- > 0;) pending_.push_back(pending_[i]);
+  }
+  const Entrant& entrant = entrants_[pending_.back()];
+  return Trial{entrant.candidate, CallsFor(entrant)};
+}
+
+int Race::CallsFor(const Entrant& entrant) const {
+  if (round_ == 0) return 1;
+  return static_cast<int>(std::clamp(kTrialSeconds / entrant.rounds[round_ - 1], 1.0, kMaxCalls));
+}
+
+void Race::Record(double seconds, double elapsed) {
+  Entrant& entrant = entrants_[pending_.back()];
+  pending_.pop_back();
+  const double call = std::max(seconds / CallsFor(entrant), kLeastSeconds);
+  entrant.rounds.resize(round_ + 1);
+  entrant.rounds.back() += round_ == 0 ? call : call / 2;
+  // The first round waits for compiles.
+  if (round_ > 0) elapsed_ += elapsed;
+}
+
+void Race::Drop() {
+  const size_t dropped = pending_.back();
+  std::erase(pending_, dropped);
+  entrants_[dropped].running = false;
+  entrants_[dropped].rounds.clear();
+}
+
+double Race::Fastest(size_t round) const {
+  double fastest = std::numeric_limits<double>::infinity();
+  for (const Entrant& entrant : entrants_) {
+    if (entrant.running) fastest = std::min(fastest, entrant.rounds[round]);
+  }
+  return fastest;
+}
+
+double Race::Total(size_t round) const {
+  double total = 0;
+  for (const Entrant& entrant : entrants_) total += entrant.running ? entrant.rounds[round] : 0;
+  return total;
+}
+
+void Race::RetireTheSlow() {
+  if (round_ == 0) return;
+  const double now = Fastest(round_);
+  const double before = Fastest(round_ - 1);
+  // One slow trial may be another run's doing, so the round before must agree.
+  const double factor = round_ == 1 ? kHopeless : kBeaten;
+  for (Entrant& entrant : entrants_) {
+    if (!entrant.running || entrant.rounds[round_] <= factor * now) continue;
+    entrant.running = entrant.rounds[round_ - 1] <= factor * (round_ == 1 ? now : before);
+  }
+}
+
+bool Race::Settled() const {
+  if (std::ranges::count_if(entrants_, &Entrant::running) <= 1) return true;
+  if (round_ == 0) return Fastest(0) >= kSlowSeconds;
+  if (elapsed_ >= kBudgetSeconds) return true;
+  if (round_ < kFewestLaps) return false;
+  return Fastest(round_) < kTinySeconds ||
+         (elapsed_ >= warm_up_ && Total(round_) >= kStillRising * Total(round_ - 1));
+}
+
+template <typename Measure>
+double Race::Typical(const Entrant& entrant, const Measure& measure) {
+  const size_t laps = entrant.rounds.size() - 1;
+  if (laps == 0) return measure(0);
+  std::vector<double> values;
+  const size_t counted = std::min(laps, std::max(laps / 2, kFewestLaps));
+  for (size_t lap = laps; lap > laps - counted; --lap) values.push_back(measure(lap));
+  std::ranges::sort(values);
+  return values[(values.size() - 1) / 2];
+}
+
+std::optional<size_t> Race::Winner() const {
+  std::vector<std::pair<double, size_t>> shares;
+  for (const Entrant& entrant : entrants_) {
+    if (!entrant.running) continue;
+    const auto share = [&](size_t round) { return entrant.rounds[round] / Total(round); };
+    shares.emplace_back(Typical(entrant, share), entrant.candidate);
+  }
+  if (shares.empty()) return std::nullopt;
+  const double least = std::ranges::min(shares).first;
+  return std::ranges::find_if(shares, [&](const auto& one) { return one.first <= kTie * least; })
+      ->second;
+}
+
+double Race::Seconds(size_t candidate) const {
+  const auto entrant = std::ranges::find(entrants_, candidate, &Entrant::candidate);
+  if (entrant == entrants_.end() || entrant->rounds.empty()) return 0;
+  return Typical(*entrant, [&](size_t round) { return entrant->rounds[round]; });
+}
+
+}  // namespace kiln::daemon
