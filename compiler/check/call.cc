@@ -192,6 +192,12 @@ bool CheckDeclaration(Context& c, const Unit& unit, const v1::Function& function
     declare(parameter);
     const std::string problem = ParameterProblem(function, parameter);
     if (!problem.empty()) refuse(parameter.position(), problem);
+    // A signature tells clients a parameter's type, or the generic that is its type.
+    if (function.kind() != v1::Function::KIND_FN &&
+        IsDerivedType(unit.expression(parameter.type().element()).name().name())) {
+      refuse(parameter.position(),
+             "name this type with a generic, as in <T, A = compute_type<T>>, and use that here");
+    }
   }
   if (function.result().has_shape()) {
     refuse(function.result().position(),

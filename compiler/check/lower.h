@@ -21,6 +21,7 @@ Value EvaluateItem(Context& c, const Unit::Item& item);
 // Case does not count.
 size_t EditDistance(std::string_view a, std::string_view b);
 bool IsBuiltinType(std::string_view name);
+bool IsDerivedType(std::string_view name);
 Type BuiltinType(Context& c, std::string_view name, const Arguments& generics);
 Value UnknownName(Context& c, std::string_view name, bool called);
 Type NamedType(Context& c, uint32_t id);

@@ -96,6 +96,27 @@ Value CompoundType(Context& c, std::string_view name, const Arguments& generics)
   return type;
 }
 
+// `compute_type<T>` and `select_type<condition, A, B>`.
+Value DerivedType(Context& c, std::string_view name, const Arguments& generics) {
+  const bool selects = name == "select_type";
+  if (generics.size() != (selects ? 3 : 1) ||
+      std::ranges::any_of(generics, [](const auto& generic) { return !generic.name().empty(); })) {
+    return c.Error(c.position, name, " is written as in ", name,
+                   selects ? "<is_float<T>(), T, i64>" : "<T>");
+  }
+  if (!selects) {
+    const Type type = NamedType(c, generics[0].value());
+    return type == Type::Scalar(DType::kF16) || type == Type::Scalar(DType::kBF16)
+               ? Type::Scalar(DType::kF32)
+               : type;
+  }
+  const Operand condition = Evaluate(c, generics[0].value());
+  const std::optional<Reg> holds = ToBool(c, condition, "the condition of select_type");
+  if (!holds) return {};
+  if (const auto known = c.Known(*holds)) return NamedType(c, generics[2 - *known].value());
+  return c.Error(condition.position, "the condition of select_type must be a constant; use if");
+}
+
 Type DefineStruct(Context& c, const v1::Struct& definition) {
   StructType structure = {.name = definition.name()};
   bool valid = true;
@@ -159,16 +180,21 @@ size_t EditDistance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
+bool IsDerivedType(std::string_view name) {
+  return name == "compute_type" || name == "select_type";
+}
+
 bool IsBuiltinType(std::string_view name) {
   return ir::FindDType(name) || name == "vec" || name == "mat" || name == "tile_a" ||
-         name == "tile_b" || name == "tile_c";
+         name == "tile_b" || name == "tile_c" || IsDerivedType(name);
 }
 
 Type BuiltinType(Context& c, std::string_view name, const Arguments& generics) {
   const std::optional<DType> dtype = ir::FindDType(name);
   if (dtype && generics.empty()) return Type::Scalar(*dtype);
   const Value value = dtype ? c.Error(c.position, name, " takes no generics; remove the <...>")
-                            : CompoundType(c, name, generics);
+                      : IsDerivedType(name) ? DerivedType(c, name, generics)
+                                            : CompoundType(c, name, generics);
   return value.poison() ? Type{} : *value.As<Type>();
 }
 

@@ -307,3 +307,18 @@ def test_a_variable_does_not_hide_a_function_or_a_type(daemon):
     source = """fn at(x: [n]f32, index: i32) -> f32 { let i: index = index(index); return x[i]; }
     kernel k(x: [n]f32, y: out []f32) { let max = max(at(x, 0), at(x, 1)); y[] = max(max, 0.0); }"""
     assert daemon.run(source, x=[1, 5])["y"] == 5
+
+
+@pytest.mark.parametrize(("dtype", "sizes"), [("f2", [4, 2]), ("f8", [8, 8]), ("i1", [1, 8])])
+def test_types_derived_from_a_generic(daemon, dtype, sizes):
+    source = """graph g<T, U = select_type<is_float<T>(), T, i64>>(x: [n]T) {
+      return sizes = vec(size_of<compute_type<T>>(), size_of<U>());
+    }"""
+    assert daemon.run(source, x=np.ones(1, dtype))["sizes"].tolist() == sizes
+
+
+def test_a_derived_type_is_constant_and_no_entry_parameter(daemon):
+    with fails("INVALID_ARGUMENT", "must be a constant"):
+        daemon.run("graph g(c: bool) { var x: select_type<c, f32, i32>; }", c=True)
+    with fails("INVALID_ARGUMENT", "name this type with a generic"):
+        daemon.run("graph g<T>(x: [n]T, y: out [n]compute_type<T>) {}", x=[1])
