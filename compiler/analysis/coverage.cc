@@ -105,7 +105,9 @@ class Coverage {
     }
     const bool sure =
         std::ranges::all_of(counters_, [&](Value counter) { return used.contains(counter); }) &&
-        std::ranges::all_of(conditions_, [&](Value test) { return OnlyEdges(test, subscripts); });
+        std::ranges::all_of(conditions_, [&](Value test) {
+          return OnlyEdges(test, subscripts) || PicksAThread(test, used);
+        });
     return sure ? std::optional(slab) : std::nullopt;
   }
 
@@ -123,6 +125,9 @@ class Coverage {
       const size_t start = loop->op == Op::kFor ? 0 : 2 * position(outer);
       return values_.Constant(in[start]) == 0 && in[start + 1] == extent;
     }
+    if (terms.size() == 1 && coefficient == 1 && position(outer) < 3) {
+      return in[position(outer)] == extent;
+    }
     // `group * threads + thread`, with ceil_div(extent, threads) groups.
     if (terms.size() != 2 || loop->op != Op::kWorkgroup || position(outer) >= 3) return false;
     const auto thread = position(terms[1].first) - 3;
@@ -130,6 +135,15 @@ class Coverage {
     return thread >= 0 && thread < 3 && terms[1].second == 1 &&
            coefficient == kernel_.threads[thread] && groups != nullptr &&
            groups->operands[0] == extent && values_.Constant(groups->operands[1]) == coefficient;
+  }
+
+  // As `thread_id.x == 0` does, where the subscripts are the same whichever thread it is.
+  bool PicksAThread(Value condition, const std::set<Value>& used) const {
+    const Instruction* equal = values_.ResultOf(Op::kEqual, condition);
+    if (equal == nullptr || used.contains(equal->operands[0])) return false;
+    const auto threads = std::span(grid_.blocks[0].arguments).last(3);
+    return std::ranges::count(threads, equal->operands[0]) == 1 &&
+           values_.Constant(equal->operands[1]) == 0;
   }
 
   // The condition says no more than that these subscripts are inside the array.

@@ -44,3 +44,21 @@ def test_new_memory_holds_nothing_of_another_client(daemon, entry, name):
 def test_only_an_output_is_uninit(daemon):
     with fails("INVALID_ARGUMENT", "write 'out uninit'"):
         daemon.run("kernel k(y: mut uninit [n]i32) {}", y=[1])
+
+
+@pytest.mark.parametrize(
+    ("grid", "condition", "filled"),
+    [
+        ("n", "thread_id.x == 0", False),
+        ("n", "thread_id.x == 4", True),
+        ("n", "group_id.x == 0", True),
+        ("n - 1", "thread_id.x == 0", True),
+    ],
+)
+def test_one_store_from_each_group_needs_no_fill(workspace, grid, condition, filled):
+    source = f"""kernel k(y: out [n]i32) groups({grid}) threads(4) {{
+      if {condition} {{ y[group_id.x] = 1; }} }}"""
+    workspace.upload("y", np.full(3, 7, np.int32))
+    done = workspace.run(source, y="@y").done
+    assert 7 not in workspace.download("y")
+    assert (done.device_seconds > done.kernels[0].device_seconds) == filled
