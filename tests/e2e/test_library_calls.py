@@ -23,7 +23,7 @@ def run_alone(daemon, entry, **values):
 def test_each_file_checks_with_no_warning(lone_kiln, path):
     assert lone_kiln("check", "--library", path).stderr in (
         "",
-        f"kiln: {path} has no kernel or graph\n",
+        f"kiln: note: {path} has no kernel or graph\n",
     )
 
 
