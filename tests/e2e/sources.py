@@ -19,8 +19,8 @@ SPIN = BUMP + "graph spin(x: mut [n]i32) { bump(x); emit x; while true {} }"
 
 FLOOD = BUMP + "graph flood(x: mut [n]i32, times: index) { for t in 0..times { bump(x); emit x; } }"
 
-# Its candidates differ a hundredfold in their work, and each leaves its own mark: x += WORK.
-TUNED = """kernel tuned<const WORK in [300, 2, 900]>(x: mut [n]i32) {
+# Its candidates differ a thousandfold in their work, and each leaves its own mark: x += WORK.
+TUNED = """kernel tuned<const WORK in [3000, 2, 6000]>(x: mut [n]i32) {
   parallel i in 0..n {
     var noise = u32(i) | 1;
     for k in 0..WORK { noise = noise * noise; }

@@ -40,7 +40,7 @@ def test_the_fastest_runs_once_and_is_remembered_for_its_size_class(daemon, work
     assert choices(result) == [("WORK = 2", TIMED)]
     assert np.array_equal(workspace.download("x"), np.arange(N) + 2)
     times = {c.constants: c.device_seconds for c in result.done.tunings[0].candidates}
-    assert list(times) == ["WORK = 300", "WORK = 2", "WORK = 900"] and min(times.values()) > 0
+    assert list(times) == ["WORK = 3000", "WORK = 2", "WORK = 6000"] and min(times.values()) > 0
     assert result.done.launches == daemon.metric("kiln_launches_total", kernel="first") == 1
     assert result.done.tune_seconds > 0
     assert daemon.memory_used() == 4 * N
@@ -225,7 +225,7 @@ def test_with_no_room_for_copies_the_default_runs_and_nothing_is_kept(tmp_path):
     with Daemon(tmp_path, "--memory-limit", str(10 * N)) as daemon, daemon.workspace() as held:
         held.upload("ballast", zeros())
         result = daemon.run(TUNED, x=zeros())
-        assert choices(result) == [("WORK = 300", DEFAULT)] and np.all(result["x"] == 300)
+        assert choices(result) == [("WORK = 3000", DEFAULT)] and np.all(result["x"] == 3000)
         held.call("DeleteArray", pb.DeleteArrayRequest(name="ballast"))
         assert choices(daemon.run(TUNED, x=zeros())) == [("WORK = 2", TIMED)]
 
@@ -251,11 +251,11 @@ def test_errors(daemon, source, message):
 
 
 def test_the_command_shows_the_choice_and_compiles_the_default(kiln, tmp_path):
-    (tmp_path / "t.kiln").write_text(named("shown").replace("900]", "2.5]"))
+    (tmp_path / "t.kiln").write_text(named("shown").replace("6000]", "2.5]"))
     np.save(tmp_path / "x.npy", zeros())
     err = kiln("run", "t.kiln", "shown", "x=x.npy", "--timings").stderr
     assert "shown<WORK = 2>: timed now\n" in err
-    assert re.search(r"^  WORK = 300: [\d.]+ ms$", err, re.MULTILINE)
+    assert re.search(r"^  WORK = 3000: [\d.]+ ms$", err, re.MULTILINE)
     assert "  WORK = 2.5: skipped: " in err
     code = kiln("compile", "t.kiln", "shown", "--emit", "glsl").stdout
-    assert code.count("void main") == 1 and "300" in code
+    assert code.count("void main") == 1 and "3000" in code
