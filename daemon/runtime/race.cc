@@ -7,8 +7,7 @@
 namespace kiln::daemon {
 namespace {
 
-// A call so long is timed once, and one so short gets no warm-up.
-constexpr double kSlowSeconds = 0.5;
+// A call so short gets no warm-up.
 constexpr double kTinySeconds = 20e-6;
 // Long beside the gap between two trials.
 constexpr double kTrialSeconds = 2e-3;
@@ -29,7 +28,11 @@ constexpr double kLeastSeconds = 1e-9;
 
 }  // namespace
 
-Race::Race(const std::vector<size_t>& candidates, double warm_up) : warm_up_(warm_up) {
+const Race::Rules Race::kOnGpu = {.warm_up = 0.3, .slow = 0.5};
+// Lavapipe makes its machine code during a program's first launch, which may take a second.
+const Race::Rules Race::kOnCpu = {.warm_up = 0, .slow = 3};
+
+Race::Race(const std::vector<size_t>& candidates, const Rules& rules) : rules_(rules) {
   for (const size_t candidate : candidates) entrants_.push_back({candidate});
   for (size_t i = entrants_.size(); i-- > 0;) pending_.push_back(i);
 }
@@ -98,11 +101,11 @@ void Race::RetireTheSlow() {
 
 bool Race::Settled() const {
   if (std::ranges::count_if(entrants_, &Entrant::running) <= 1) return true;
-  if (round_ == 0) return Fastest(0) >= kSlowSeconds;
+  if (round_ == 0) return Fastest(0) >= rules_.slow;
   if (elapsed_ >= kBudgetSeconds) return true;
   if (round_ < kFewestLaps) return false;
   return Fastest(round_) < kTinySeconds ||
-         (elapsed_ >= warm_up_ && Total(round_) >= kStillRising * Total(round_ - 1));
+         (elapsed_ >= rules_.warm_up && Total(round_) >= kStillRising * Total(round_ - 1));
 }
 
 template <typename Measure>

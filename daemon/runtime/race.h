@@ -19,8 +19,17 @@ class Race {
     int calls = 1;
   };
 
-  // Laps go on for `warm_up` seconds, unless the work is too small for the choice to matter much.
-  Race(const std::vector<size_t>& candidates, double warm_up);
+  // In seconds.
+  struct Rules {
+    // Laps go on for so long, unless the work is too small for the choice to matter much.
+    double warm_up = 0;
+    // A call so long is timed once.
+    double slow = 0;
+  };
+  static const Rules kOnGpu;
+  static const Rules kOnCpu;
+
+  Race(const std::vector<size_t>& candidates, const Rules& rules);
 
   // Nothing once the race is over. Each trial is answered with `Record` or `Drop`.
   std::optional<Trial> Next();
@@ -52,7 +61,7 @@ class Race {
   static double Typical(const Entrant& entrant, const Measure& measure);
 
   std::vector<Entrant> entrants_;
-  const double warm_up_;
+  const Rules rules_;
   // The current round, which is also the number of laps begun, and its trials to come, last first.
   size_t round_ = 0;
   std::vector<size_t> pending_;

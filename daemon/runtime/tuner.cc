@@ -9,8 +9,6 @@
 namespace kiln::daemon {
 namespace {
 
-// How long a card is kept busy before its times are believed.
-constexpr double kWarmUpSeconds = 0.3;
 // These keep `done` within one message.
 constexpr size_t kMaxReports = 32;
 constexpr size_t kMaxReportBytes = 512 << 10;
@@ -164,7 +162,7 @@ Task<absl::StatusOr<std::optional<size_t>>> Tuner::Time(const Caller& caller,
     CompileAhead(runtime_.programs(), job_, scheduler_, plan_, std::move(ahead));
     co_await job_.Yield();
   }
-  Race race(candidates, scheduler_.info().gpu ? kWarmUpSeconds : 0);
+  Race race(candidates, scheduler_.info().gpu ? Race::kOnGpu : Race::kOnCpu);
   while (const std::optional<Race::Trial> trial = race.Next()) {
     const Clock::time_point start = Clock::now();
     Timing timing;

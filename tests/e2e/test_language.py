@@ -33,6 +33,13 @@ def test_named_results_have_computed_sizes(manual):
     assert result["dropped"] == np.sum(x <= 0)
 
 
+def test_a_tuned_kernel(manual):
+    x = floats(3, 700)
+    result = manual("row_sums", x=x)
+    assert_allclose(result["y"], x.sum(axis=1, dtype=np.float64), atol=1e-3)
+    assert [bool(c.skipped) for c in result.done.tunings[0].candidates] == 5 * [False] + [True]
+
+
 def test_a_fn_returns_early_from_a_loop_over_a_view(manual):
     x = np.array([[1, 0, 0], [1, 2, 3], [0, 1, 0]], np.float32)
     assert_array_equal(manual("first_zeros", x=x)["at"], [1, -1, 0])

@@ -6,7 +6,7 @@ kiln_test(math_test SOURCES std/math_test.cc LINK kiln_frontend)
 kiln_test(check_test SOURCES check/check_test.cc check/golden_test.cc LINK kiln_codegen)
 
 # The daemon
-kiln_test(daemon_test SOURCES daemon_test.cc LINK kiln_runtime)
+kiln_test(daemon_test SOURCES daemon_test.cc disk_cache_test.cc race_test.cc LINK kiln_runtime)
 
 # The client
 kiln_test(client_test SOURCES client_test.cc LINK kiln::client)

@@ -74,6 +74,10 @@ TEST(ValidateModule, NamesWhatIsMalformed) {
       {R"(functions { kind: KIND_FN name: "f" groups: 1 threads: 2 })", "only a kernel"},
       {R"(functions { kind: KIND_KERNEL name: "f" groups: 1 })", "one to three"},
       {R"(functions { kind: KIND_FN name: "f" generics { name: "T" bound: 7 } })", "unknown"},
+      {R"(functions { kind: KIND_KERNEL name: "f" generics { name: "T" candidates: 1 } })",
+       "is a type or has a default"},
+      {R"(functions { kind: KIND_FN name: "f" generics { name: "N" constant: true candidates: 2 } })",
+       "only a kernel or graph is tuned"},
       {R"(functions { kind: KIND_FN name: "f" parameters { name: "a" access: 7 } })", "unknown"},
       {R"(functions { kind: KIND_FN name: "f" parameters { name: "a" } })", "element is missing"},
   };
