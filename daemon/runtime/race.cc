@@ -17,8 +17,8 @@ constexpr double kBudgetSeconds = 1.5;
 constexpr size_t kFewestLaps = 3;
 // A lap so much shorter than the one before shows that the clock is still rising.
 constexpr double kStillRising = 0.95;
-// A candidate is retired once it has taken so many times as long as the fastest: in the first lap,
-// by more than a change of clock explains, or in each of two laps.
+// A candidate is retired if even its best trial took so many times as long as the fastest: after
+// one lap, which is more than a change of clock explains, and after more.
 constexpr double kHopeless = 8;
 constexpr double kBeaten = 2;
 // A smaller gain may be noise, and the choice should be the same from one day to the next.
@@ -60,6 +60,7 @@ void Race::Record(double seconds, double elapsed) {
   Entrant& entrant = entrants_[pending_.back()];
   pending_.pop_back();
   const double call = std::max(seconds / CallsFor(entrant), kLeastSeconds);
+  entrant.best = std::min(entrant.best, call);
   entrant.rounds.resize(round_ + 1);
   entrant.rounds.back() += round_ == 0 ? call : call / 2;
   // The first round waits for compiles.
@@ -89,14 +90,10 @@ double Race::Total(size_t round) const {
 
 void Race::RetireTheSlow() {
   if (round_ == 0) return;
-  const double now = Fastest(round_);
-  const double before = Fastest(round_ - 1);
-  // One slow trial may be another run's doing, so the round before must agree.
-  const double factor = round_ == 1 ? kHopeless : kBeaten;
-  for (Entrant& entrant : entrants_) {
-    if (!entrant.running || entrant.rounds[round_] <= factor * now) continue;
-    entrant.running = entrant.rounds[round_ - 1] <= factor * (round_ == 1 ? now : before);
-  }
+  // The clock may have risen during this lap, but all have had a trial since the one before.
+  const double limit = round_ == 1 ? kHopeless * Fastest(1)
+                                   : kBeaten * std::max(Fastest(round_), Fastest(round_ - 1));
+  for (Entrant& entrant : entrants_) entrant.running = entrant.running && entrant.best <= limit;
 }
 
 bool Race::Settled() const {
@@ -120,15 +117,15 @@ double Race::Typical(const Entrant& entrant, const Measure& measure) {
 }
 
 std::optional<size_t> Race::Winner() const {
-  std::vector<std::pair<double, size_t>> shares;
+  std::vector<std::pair<double, size_t>> ratios;
   for (const Entrant& entrant : entrants_) {
     if (!entrant.running) continue;
-    const auto share = [&](size_t round) { return entrant.rounds[round] / Total(round); };
-    shares.emplace_back(Typical(entrant, share), entrant.candidate);
+    const auto ratio = [&](size_t round) { return entrant.rounds[round] / Fastest(round); };
+    ratios.emplace_back(Typical(entrant, ratio), entrant.candidate);
   }
-  if (shares.empty()) return std::nullopt;
-  const double least = std::ranges::min(shares).first;
-  return std::ranges::find_if(shares, [&](const auto& one) { return one.first <= kTie * least; })
+  if (ratios.empty()) return std::nullopt;
+  const double least = std::ranges::min(ratios).first;
+  return std::ranges::find_if(ratios, [&](const auto& one) { return one.first <= kTie * least; })
       ->second;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <limits>
 #include <optional>
 #include <vector>
 
@@ -10,7 +11,7 @@ namespace kiln::daemon {
 //
 // A first round runs each once. That settles slow work; otherwise it only bears the costs of a
 // first launch. Then come laps, which take the candidates in order and back again, so that a clock
-// that is rising favours none. Each is judged by its share of the later laps.
+// that is rising favours none. Each is judged against the fastest of each later lap.
 class Race {
  public:
   struct Trial {
@@ -48,6 +49,8 @@ class Race {
     bool running = true;
     // For one call: in the first round, and then in each lap.
     std::vector<double> rounds;
+    // In any one trial.
+    double best = std::numeric_limits<double>::infinity();
   };
 
   int CallsFor(const Entrant& entrant) const;

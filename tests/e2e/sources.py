@@ -23,8 +23,8 @@ FLOOD = BUMP + "graph flood(x: mut [n]i32, times: index) { for t in 0..times { b
 TUNED = """kernel tuned<const WORK in [3000, 2, 6000]>(x: mut [n]i32) {
   parallel i in 0..n {
     var noise = u32(i) | 1;
-    for k in 0..WORK { noise = noise * noise; }
-    x[i] += WORK * i32(noise & 1);
+    for k in 0..WORK { noise = (noise * noise) ^ (noise >> 7); }
+    x[i] += select(x[i] < 0, i32(noise), WORK);
   }
 }
 """
