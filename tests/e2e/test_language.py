@@ -35,7 +35,7 @@ def test_named_results_have_computed_sizes(manual):
 
 def test_a_tuned_kernel(manual):
     x = floats(3, 700)
-    result = manual("row_sums", x=x)
+    result = manual("row_totals", x=x)
     assert_allclose(result["y"], x.sum(axis=1, dtype=np.float64), atol=1e-3)
     assert [bool(c.skipped) for c in result.done.tunings[0].candidates] == 5 * [False] + [True]
 
