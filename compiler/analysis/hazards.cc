@@ -47,17 +47,18 @@ class HazardFinder {
     }
   };
 
-  void Meet(State& state, const Instruction& access, bool next_trip) {
+  // `loop` is the one on whose next trip the access comes, or null.
+  void Meet(State& state, const Instruction& access, const Instruction* loop) {
     Pending& pending = state.arrays[access.operands[0]];
     if (access.op == Op::kLoad || access.op == Op::kTileLoad) {
       const size_t kept = std::min(pending.writes.size(), kWritesKept);
       for (const Instruction* write : std::span(pending.writes).last(kept))
-        hazards_.push_back({&access, write});
-      if (!next_trip) pending.reads.push_back(&access);
+        hazards_.push_back({&access, write, false, loop});
+      if (loop == nullptr) pending.reads.push_back(&access);
     } else {
       for (const Instruction* read : std::exchange(pending.reads, {}))
-        hazards_.push_back({read, &access, !next_trip});
-      if (!next_trip) pending.writes.push_back(&access);
+        hazards_.push_back({read, &access, true, loop});
+      if (loop == nullptr) pending.writes.push_back(&access);
     }
   }
 
@@ -69,7 +70,7 @@ class HazardFinder {
       } else if (IsAccess(op) &&
                  kernel_.types[instruction.operands[0]].kind == ir::Type::Kind::kShared) {
         for (const Value loop : state_.heads) firsts_[loop].push_back(&instruction);
-        Meet(state_, instruction, false);
+        Meet(state_, instruction, nullptr);
       } else if (ir::IsExit(op)) {
         // Where no barrier can be skipped, the state at the end takes in this one anyway.
         const auto exit = exits_.find({instruction.operands[0], op});
@@ -104,7 +105,7 @@ class HazardFinder {
     if (loops) state_.heads.insert(label);
     Visit(owner.blocks[0]);
     if (has_barrier) state_.Join(exits_[{label, Op::kContinue}]);
-    for (const Instruction* access : firsts_[label]) Meet(state_, *access, true);
+    for (const Instruction* access : firsts_[label]) Meet(state_, *access, &owner);
     if (has_barrier) {
       if (owner.op == Op::kLoop) state_ = {};
       state_.Join(exits_[{label, Op::kBreak}]);

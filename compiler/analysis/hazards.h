@@ -10,8 +10,9 @@ namespace kiln::analysis {
 struct Hazard {
   const ir::Instruction* read = nullptr;
   const ir::Instruction* write = nullptr;
-  // The read comes first, on the same trip of every loop around them.
   bool read_first = false;
+  // The loop on whose next trip the second comes, if there is one.
+  const ir::Instruction* loop = nullptr;
 };
 
 // Every read that has such a write is in at least one.

@@ -1,11 +1,13 @@
 #include <algorithm>
 #include <bitset>
+#include <optional>
 #include <set>
 #include <span>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "compiler/analysis/access.h"
+#include "compiler/analysis/collisions.h"
 #include "compiler/analysis/hazards.h"
 #include "compiler/analysis/ranges.h"
 #include "compiler/analysis/review.h"
@@ -103,6 +105,15 @@ class RaceFinder {
     return array.op == Op::kGlobal ? kernel_.arrays[array.immediate].name : "a shared array";
   }
 
+  // Most kernels raise no doubt, and never pay for it.
+  Collisions& collisions() {
+    return collisions_ ? *collisions_ : collisions_.emplace(kernel_, values_);
+  }
+
+  bool Settled(const Instruction& read) const {
+    return Trusted(read) || reported_.contains(read.position);
+  }
+
   bool Trusted(const Instruction& access) const { return trusted_.contains(access.position); }
 
   void Report(bool error, const Instruction& at, std::string message) {
@@ -169,9 +180,11 @@ class RaceFinder {
       for (const Instruction* write : writes) {
         const bool own =
             SameElement(*read, *write) && (write->op == Op::kStore || !accesses_.Invariant(*write));
-        if (read->op != Op::kLoad || own || Apart(*read, *write) ||
-            accesses_.Exclusive({read, write}))
+        if (read->op != Op::kLoad || own || Settled(*read) || Apart(*read, *write) ||
+            accesses_.Exclusive({read, write}) ||
+            collisions().Between(*read, *write) == Collision::kNever) {
           continue;
+        }
         Report(false, *read,
                absl::StrCat("this reads an element of ", NameOf(*read),
                             " that another iteration may write at line ", write->position.line,
@@ -193,32 +206,40 @@ class RaceFinder {
                                [](const Linear::Term& term) { return term.second < 0; });
   }
 
-  // As in `if t == 0 { sum = s[0]; }`, where each thread wrote `s[t]`.
-  bool ReadsItsOwn(const Instruction& read, const Instruction& write) const {
-    const Instruction* branch = places_.at(&read).branch;
-    const Instruction* test =
-        branch != nullptr ? values_.ResultOf(Op::kEqual, branch->operands[0]) : nullptr;
-    return test != nullptr &&
-           std::ranges::equal(Subscripts(read, values_), Subscripts(write, values_),
-                              [&](Value from, Value to) {
-                                return from == to || test->operands == std::vector{to, from};
-                              });
+  // As in `if lane_id == 0 { sum = s[0]; }`, where each lane wrote `s[lane_id]`.
+  bool ReadsItsOwn(const Instruction& read, const Instruction& write,
+                   const Instruction& test) const {
+    return std::ranges::equal(
+        Subscripts(read, values_), Subscripts(write, values_),
+        [&](Value from, Value to) { return from == to || test.operands == std::vector{to, from}; });
+  }
+
+  // Under one test they are one thread's work, or a step of a tree or of a sorting network.
+  bool SeemsOneThreadsWork(const Hazard& hazard) const {
+    const Instruction* branch = places_.at(hazard.read).branch;
+    if (branch == nullptr) return false;
+    const Instruction* test = values_.ResultOf(Op::kEqual, branch->operands[0]);
+    if (test != nullptr && ReadsItsOwn(*hazard.read, *hazard.write, *test)) return true;
+    return branch == places_.at(hazard.write).branch &&
+           (test != nullptr || (hazard.read_first && hazard.loop == nullptr &&
+                                !ReadsBehind(*hazard.read, *hazard.write)));
   }
 
   void ReviewHazard(const Hazard& hazard) {
     const Instruction& read = *hazard.read;
     const Instruction& write = *hazard.write;
-    const Instruction* branch = places_.at(&read).branch;
-    // Under one test they are one thread's work, or a step of a tree that folds one half onto the
-    // other.
-    const bool together = branch != nullptr && branch == places_.at(&write).branch &&
-                          ((hazard.read_first && !ReadsBehind(read, write)) ||
-                           values_.ResultOf(Op::kEqual, branch->operands[0]) != nullptr);
     const bool own =
         SameElement(read, write) && Of(Subscripts(read, values_)).any() && write.op != Op::kAtomic;
-    if (together || own || Trusted(write) || ReadsItsOwn(read, write) || Apart(read, write) ||
-        accesses_.Exclusive({&read, &write}))
+    if (own || Settled(read) || Trusted(write) || Apart(read, write) ||
+        accesses_.Exclusive({&read, &write})) {
       return;
+    }
+    const Collision collision = hazard.read_first ? collisions().Between(read, write, hazard.loop)
+                                                  : collisions().Between(write, read, hazard.loop);
+    if (collision == Collision::kNever ||
+        (collision == Collision::kUnknown && SeemsOneThreadsWork(hazard))) {
+      return;
+    }
     Report(false, read,
            absl::StrCat("this reads shared memory that another thread may write at line ",
                         write.position.line,
@@ -233,6 +254,7 @@ class RaceFinder {
   const Values& values_;
   std::vector<Sources> sources_;
   Sources counters_;
+  std::optional<Collisions> collisions_;
   absl::flat_hash_map<const Instruction*, Place> places_;
   std::set<ir::Position> reported_;
   std::vector<Finding> findings_;

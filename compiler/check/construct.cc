@@ -16,6 +16,13 @@ std::optional<Data> CastParts(Context& c, const Operand& operand, DType dtype) {
                       : ir::Scalar::FromBits(exact, static_cast<uint64_t>(literal->integer));
     return ScalarData(c, c.b().Constant(scalar.Cast(dtype)));
   }
+  if (const auto* data = value.As<Data>(); data != nullptr && !data->literals.empty()) {
+    Data result = {data->type.With(dtype)};
+    for (const Literal& literal : data->literals) {
+      result.parts.push_back(CastParts(c, operand.With(literal), dtype)->parts[0]);
+    }
+    return result;
+  }
   const std::string what = absl::StrCat("what is converted to ", ir::Name(dtype));
   const bool takes_type =
       value.untyped() && (value.real() ? ir::IsFloat(dtype) : ir::IsInteger(dtype));
@@ -119,14 +126,36 @@ Value Construct(Context& c, const Type& type, const Arguments& arguments) {
                  parts->size(), " are given");
 }
 
+// Its parts serve only where no place gives it a type, and then `Typed` checks that they fit.
+Value LiteralVector(Context& c, std::vector<Literal> literals) {
+  const DType dtype = std::ranges::any_of(literals, &Literal::real) ? DType::kF32 : DType::kI32;
+  Data data = {Type::Vector(dtype, static_cast<int>(literals.size())), {}, std::move(literals)};
+  data.parts = CastParts(c, {data}, dtype)->parts;
+  return data;
+}
+
 Value ConstructVector(Context& c, const Arguments& arguments) {
   const std::vector<Operand> operands = Unnamed(c, arguments);
   std::optional<DType> dtype;
+  std::vector<Literal> literals;
   bool real = false;
+  bool deferred = false;
   for (const Operand& operand : operands) {
     if (operand.value.poison()) return {};
-    if (const auto* data = operand.value.As<Data>(); data && !dtype) dtype = data->type.dtype;
-    real = real || operand.value.real();
+    const auto* data = operand.value.As<Data>();
+    if (const auto* literal = operand.value.As<Literal>()) {
+      literals.push_back(*literal);
+    } else if (data == nullptr) {
+      deferred = true;
+    } else if (!data->literals.empty()) {
+      literals.insert(literals.end(), data->literals.begin(), data->literals.end());
+    } else if (!dtype) {
+      dtype = data->type.dtype;
+    }
+    real = real || (data ? data->real() : operand.value.real());
+  }
+  if (!dtype && !deferred && !literals.empty() && literals.size() <= kMaxVectorSize) {
+    return LiteralVector(c, std::move(literals));
   }
   if (!dtype) dtype = real ? DType::kF32 : DType::kI32;
   const std::optional<Regs> parts = Concatenate(c, operands, *dtype);

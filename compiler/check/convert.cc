@@ -98,10 +98,25 @@ std::optional<ir::Scalar> Fit(Context& c, const Literal& literal, DType dtype, P
   return ir::Scalar::FromBits(dtype, static_cast<uint64_t>(literal.integer));
 }
 
+Value Retype(Context& c, const Operand& operand, DType dtype) {
+  const auto* data = operand.value.As<Data>();
+  if (data == nullptr || data->literals.empty() ||
+      !ir::IsIn(dtype, data->real() ? ir::kFloats : ir::kNumbers)) {
+    return operand.value;
+  }
+  Data result = {data->type.With(dtype)};
+  for (const Literal& literal : data->literals) {
+    const std::optional<ir::Scalar> scalar = Fit(c, literal, dtype, operand.position);
+    if (!scalar) return {};
+    result.parts.push_back(c.b().Constant(*scalar));
+  }
+  return result;
+}
+
 std::optional<Data> Convert(Context& c, const Operand& operand, const Type& type,
                             std::string_view what) {
-  const Value& value = operand.value;
-  if (value.poison() || !type.known()) return std::nullopt;
+  const Value value = type.known() ? Retype(c, operand, type.dtype) : Value();
+  if (value.poison()) return std::nullopt;
   if (const auto* data = value.As<Data>(); data != nullptr && data->type == type) return *data;
   const bool numeric = type.kind <= Type::Kind::kMatrix &&
                        ir::IsIn(type.dtype, value.real() ? ir::kFloats : ir::kNumbers);
@@ -123,7 +138,7 @@ std::optional<Data> Convert(Context& c, const Operand& operand, const Type& type
 
 std::optional<Data> Typed(Context& c, const Operand& operand, std::string_view what) {
   const Value& value = operand.value;
-  if (const auto* data = value.As<Data>()) return *data;
+  if (const auto* data = value.As<Data>()) return Convert(c, operand, data->type, what);
   if (value.untyped()) {
     return Convert(c, operand, Type::Scalar(value.real() ? DType::kF32 : DType::kI32), what);
   }

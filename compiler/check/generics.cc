@@ -53,7 +53,13 @@ class Inference {
     if (value.untyped() || (table != nullptr && !table->contents->element.known())) {
       real_[unit_.PlainName(type.element())] |= table ? table->contents->real : value.real();
     } else if (const auto* data = value.As<Data>()) {
-      Match(type.element(), data->type);
+      const Arguments& generics = unit_.expression(type.element()).name().generics();
+      if (data->literals.empty() || generics.size() != 2) {
+        Match(type.element(), data->type);
+      } else {
+        real_[unit_.PlainName(generics[0].value())] |= data->real();
+        Size(generics[1].value(), data->type.columns);
+      }
     } else if (const auto* place = value.As<Place>()) {
       Match(type.element(), place->type);
     } else if (table != nullptr) {

@@ -230,7 +230,8 @@ Value Import(Context& c, const Value& value, const Writer& home) {
     }
     return parts;
   };
-  if (const auto* data = value.As<Data>()) return Data{data->type, bring(data->parts)};
+  if (const auto* data = value.As<Data>())
+    return Data{data->type, bring(data->parts), data->literals};
   if (const auto* pack = value.As<Pack>())
     return Pack{bring(pack->extents), bring({pack->product})[0]};
   if (const auto* place = value.As<Place>()) {

@@ -37,6 +37,8 @@ std::optional<ir::Scalar> Fit(Context& c, const Literal& literal, DType dtype, P
 // `what` names the place, as in "the argument x of f".
 std::optional<Data> Convert(Context& c, const Operand& operand, const Type& type,
                             std::string_view what);
+// A vector of literals as one of this scalar type, if they can be. Anything else stays as it is.
+Value Retype(Context& c, const Operand& operand, DType dtype);
 // With the type that it has, or i32 or f32.
 std::optional<Data> Typed(Context& c, const Operand& operand, std::string_view what);
 std::optional<Reg> ToBool(Context& c, const Operand& operand, std::string_view what);
@@ -48,6 +50,7 @@ std::optional<Array> ToArray(Context& c, const Operand& operand, std::string_vie
 
 // construct.cc: `f32(x)`, `vec<f32, 3>(x, y, z)`, `Point(x = 1, y = 2)`.
 Value Construct(Context& c, const Type& type, const Arguments& arguments);
+Value LiteralVector(Context& c, std::vector<Literal> literals);
 Value ConstructVector(Context& c, const Arguments& arguments);
 
 // operators.cc. `spelling` is the operator or function, for messages.

@@ -153,6 +153,8 @@ Value DefineConstant(Context& c, const v1::Constant& constant) {
     data = Convert(c, operand, ElementType(c, constant.type()), constant.name());
   } else if (operand.value.As<Literal>() || operand.value.As<Table>()) {
     return operand.value;
+  } else if (const auto* given = operand.value.As<Data>()) {
+    data = *given;
   } else {
     data = Typed(c, operand, "a constant");
   }

@@ -93,6 +93,48 @@ std::optional<Value> FoldLiterals(Context& c, Op op, const std::vector<Operand>&
                  .truncated = op == Op::kDiv && *result * b.integer != a.integer};
 }
 
+// An operation on only literals and vectors of them gives such a vector, if each component folds.
+std::optional<Value> FoldVectors(Context& c, Op op, const std::vector<Operand>& operands,
+                                 std::string_view spelling) {
+  size_t size = 0;
+  for (const Operand& operand : operands) {
+    if (operand.value.As<Literal>()) continue;
+    const auto* data = operand.value.As<Data>();
+    if (data == nullptr || data->literals.empty()) return std::nullopt;
+    if (size != 0 && size != data->literals.size()) return std::nullopt;
+    size = data->literals.size();
+  }
+  if (size == 0 || GivesBool(op)) return std::nullopt;
+  std::vector<Literal> literals;
+  for (size_t i = 0; i < size; ++i) {
+    std::vector<Operand> parts = operands;
+    for (Operand& part : parts) {
+      const auto* data = part.value.As<Data>();
+      if (data == nullptr) continue;
+      const Literal& literal = data->literals[i];
+      part.value = data->real() ? Literal::Real(literal.AsDouble()) : literal;
+    }
+    const Value result = Arithmetic(c, op, std::move(parts), spelling);
+    if (result.poison()) return result;
+    if (!result.As<Literal>()) return std::nullopt;
+    literals.push_back(*result.As<Literal>());
+  }
+  return LiteralVector(c, std::move(literals));
+}
+
+// Gives vectors of literals the scalar type of the other operands.
+void SettleVectors(Context& c, std::vector<Operand>& operands, bool real = false) {
+  std::optional<DType> dtype;
+  for (const Operand& operand : operands) {
+    const auto* data = operand.value.As<Data>();
+    if (data != nullptr && data->literals.empty() && !dtype) dtype = data->type.dtype;
+    real = real || (data ? data->real() : operand.value.real());
+  }
+  for (Operand& operand : operands) {
+    operand.value = Retype(c, operand, dtype.value_or(real ? DType::kF32 : DType::kI32));
+  }
+}
+
 // `compute` once the operands have a type, which must be one of `types`.
 Deferred Defer(Context& c, bool real, ir::TypeSet types, std::vector<Operand> operands,
                std::function<Value(std::vector<Operand>)> compute) {
@@ -255,7 +297,7 @@ Value MatrixProduct(Context& c, const Operand& left, const Operand& right) {
 Value Shift(Context& c, Op op, std::string_view spelling, const Operand& left,
             const Operand& right) {
   const auto* count = right.value.As<Data>();
-  if (count == nullptr || count->type.kind > Type::Kind::kVector ||
+  if (count == nullptr || !count->literals.empty() || count->type.kind > Type::Kind::kVector ||
       !ir::IsInteger(count->type.dtype)) {
     return Arithmetic(c, op, {left, right}, spelling);
   }
@@ -302,6 +344,8 @@ Value Arithmetic(Context& c, Op op, std::vector<Operand> operands, std::string_v
   bool literals = true;
   bool untyped = true;
   bool real = ir::Info(op).types == ir::kFloats;
+  if (const std::optional<Value> folded = FoldVectors(c, op, operands, spelling)) return *folded;
+  SettleVectors(c, operands, real);
   for (const Operand& operand : operands) {
     if (operand.value.poison()) return {};
   }
@@ -362,7 +406,10 @@ Value Binary(Context& c, v1::Operator op, const Operand& left, const Operand& ri
   if (info.op == Op::kMul && a != nullptr && b != nullptr) {
     const auto [least, most] = std::minmax(a->type.kind, b->type.kind);
     if (least >= Type::Kind::kVector && most == Type::Kind::kMatrix) {
-      return MatrixProduct(c, left, right);
+      std::vector<Operand> factors = {left, right};
+      SettleVectors(c, factors);
+      if (factors[0].value.poison() || factors[1].value.poison()) return {};
+      return MatrixProduct(c, factors[0], factors[1]);
     }
   }
   // Folding does not look at the spelling, so two literals change places here.
@@ -390,8 +437,9 @@ Value Select(Context& c, const Operand& condition, const Operand& a, const Opera
   const auto* mask = condition.value.As<Data>();
   const bool each = mask != nullptr && mask->type == Type::Vector(DType::kBool, mask->type.columns);
   if (!each && !ToBool(c, condition, "the first argument of select")) return {};
-  if (a.value.poison() || b.value.poison()) return {};
   std::vector<Operand> operands = {a, b};
+  SettleVectors(c, operands);
+  if (operands[0].value.poison() || operands[1].value.poison()) return {};
   if (a.value.untyped() && b.value.untyped()) {
     const bool real = a.value.real() || b.value.real();
     const std::optional<int64_t> known = c.Known(mask->parts[0]);

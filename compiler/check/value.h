@@ -97,6 +97,12 @@ struct Deferred {
 struct Data {
   Type type;
   Regs parts;
+  // For a vector that is written with only literals: those, so that its place can give it another
+  // scalar type.
+  std::vector<Literal> literals;
+
+  // It is such a vector, and only floats can hold it.
+  bool real() const { return !literals.empty() && ir::IsFloat(type.dtype); }
 };
 
 // A list of constants, or one of its rows. It belongs to no function.

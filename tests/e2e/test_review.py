@@ -33,6 +33,8 @@ SCATTER = "warning: the element of y that this stores to comes from data"
 NEIGHBOUR = "warning: this reads an element of \\w+ that another iteration may write"
 NO_BARRIER = "warning: this reads shared memory that another thread may write"
 
+EXCHANGE = "let a = y[i]; y[i] = y[n - 1 - i]; y[n - 1 - i] = a;"
+
 UNSOUND = {
     "barrier under a thread's test": (group("if t < 32 { barrier(); }"), BARRIER),
     "barrier in an else": (group("if t < 32 { y[i] = 1.0; } else { barrier(); }"), BARRIER),
@@ -110,6 +112,57 @@ UNSOUND = {
         group("s[t] = x[i]; barrier(); if t >= 1 { s[t] += s[t - 1]; } barrier(); y[i] = s[t];"),
         NO_BARRIER,
     ),
+    "a scan in place, by doubling": (
+        group(
+            "var d: index = 1; while d < 64 { if t >= d { s[t] += s[t - d]; } barrier(); d *= 2; }"
+        ),
+        NO_BARRIER,
+    ),
+    "a scan in place, from the end": (
+        group(
+            "for j in 0..6 { let d: index = 1 << j; if t + d < 64 { s[t] += s[t + d]; } barrier(); }"
+        ),
+        NO_BARRIER,
+    ),
+    "a scan in place, in 32 bits": (
+        group("""let u = i32(t); var d = 1;
+        while d < 64 { if u >= d { s[u] = s[u] + s[u - d]; } barrier(); d *= 2; }"""),
+        NO_BARRIER,
+    ),
+    "a scan in place, forwards": (
+        group(
+            "for j in 0..6 { let d: index = 1 << j; if t + d < 64 { s[t + d] += s[t]; } barrier(); }"
+        ),
+        NO_BARRIER,
+    ),
+    "two buffers that are not exchanged": (
+        group("""shared p: [2, 64]f32;
+        for j in 0..6 { p[j % 2, t] = p[(j + 2) % 2, max(t - 1, 0)]; barrier(); }"""),
+        NO_BARRIER,
+    ),
+    "two buffers and no barrier": (
+        group("shared p: [2, 64]f32; for j in 0..6 { p[j % 2, t] = p[(j + 1) % 2, 63 - t]; }"),
+        NO_BARRIER,
+    ),
+    "a buffer that is filled again too soon": (
+        group("""shared p: [2, 64]f32;
+        for j in 0..n { p[j % 2, t] = x[j]; barrier(); y[i] += p[(j + 1) % 2, 63 - t]; }"""),
+        NO_BARRIER,
+    ),
+    "elimination that takes in the pivot's column": (
+        loop("m[r, c] -= m[r, 0] * m[0, c];", "r in 1..n, c in 0..n"),
+        NEIGHBOUR,
+    ),
+    "a reversal that exchanges twice": (loop(EXCHANGE), NEIGHBOUR),
+    "a scan that leaves its run": (
+        loop("for j in 0..4 { y[4 * i + j] += y[4 * i + j - 1]; }"),
+        NEIGHBOUR,
+    ),
+    "trust in another statement": (
+        loop("trusted m[i, 0] = x[i]; y[at[i]] = x[i];"),
+        SCATTER,
+    ),
+    "a barrier that is trusted": (group("trusted if t < 32 { barrier(); }"), BARRIER),
     "a tree with no barriers": (
         group("""s[t] = x[i]; barrier();
         var half: index = 32;
@@ -171,6 +224,53 @@ SOUND = {
         barrier();
         if t == 0 { for j in 0..64 / subgroup_size { y[group_id.x] += s[j]; } }"""),
     "a loop over the grid": group("for j in i..n step group_count.x * 64 { y[j] = 2.0 * y[j]; }"),
+    "elimination": f"""kernel k({ARRAYS}) {{ for p in 0..n {{
+        parallel r in p + 1..n {{ m[r, p] /= m[p, p]; }}
+        parallel r in p + 1..n, c in p + 1..n {{ m[r, c] -= m[r, p] * m[p, c]; }}
+        parallel r in p + 1..n {{ for c in p..n {{ m[r, c] -= m[p, c]; }} }}
+        parallel r in 0..n, c in p + 1..n {{
+          if r == p {{ continue; }}
+          m[r, c] -= m[r, p] * m[p, c];
+        }}
+      }} }}""",
+    "a reversal by exchange": loop(EXCHANGE, "i in 0..n / 2"),
+    "a transpose by exchange": loop(
+        "if r < c { let a = m[r, c]; m[r, c] = m[c, r]; m[c, r] = a; }", "r in 0..n, c in 0..n"
+    ),
+    "a scan of its own run": loop("for j in 1..4 { y[4 * i + j] += y[4 * i + j - 1]; }"),
+    "a scan of its own run, of any length": loop(
+        "for j in 1..n { y[i * n + j] += y[i * n + j - 1]; }"
+    ),
+    "red from black": loop(
+        "if (r + c) % 2 == n % 2 { m[r, c] = m[r - 1, c] + m[r, c + 1]; }",
+        "r in 1..n - 1, c in 1..n - 1",
+    ),
+    "two buffers, by the trip": group("""shared p: [2, 64]f32;
+        for j in 0..6 { p[(j + 1) % 2, t] = p[j & 1, t] + p[j & 1, max(t - 1, 0)]; barrier(); }"""),
+    "two buffers, by a variable": group("""shared p: [2, 64]f32; var from = 0; var d: index = 1;
+        while d < 64 {
+          if t >= d { p[1 - from, t] = p[from, t] + p[from, t - d]; } else { p[1 - from, t] = p[from, t]; }
+          barrier(); from = 1 - from; d *= 2;
+        }"""),
+    "two halves of one buffer": group("""shared p: [128]f32; var half: index;
+        for j in 0..6 { p[(half ^ 1) * 64 + t] = p[half * 64 + 63 - t]; barrier(); half ^= 1; }"""),
+    "two buffers and one barrier a trip": group("""shared p: [2, 64]f32;
+        for j in 0..n step 64 { p[j / 64 % 2, t] = x[j + t]; barrier(); y[i] += p[j / 64 % 2, 63 - t]; }"""),
+    "the same, by a variable": group("""shared p: [2, 64]f32; var now = 0;
+        for j in 0..n { p[now, t] = x[j]; barrier(); y[i] += p[now, 63 - t]; now = 1 - now; }"""),
+    "a tree of neighbours": group("""var d: index = 1;
+        while d < 64 { if t % (2 * d) == 0 { s[t] += s[t + d]; } barrier(); d *= 2; }"""),
+    "an upward sweep": group("""var d: index = 1;
+        while d < 64 {
+          if t < 32 / d { s[d * (2 * t + 2) - 1] += s[d * (2 * t + 1) - 1]; }
+          barrier(); d *= 2;
+        }"""),
+    "a trusted scatter": loop("trusted y[at[i]] = x[i];"),
+    "any value will do": loop("trusted y[0] = x[i];"),
+    "a trusted read": loop("trusted let left = y[i - 1]; y[i] = left;"),
+    "a trusted write": group("trusted s[t] = x[i]; y[i] = s[63 - t];"),
+    "a trusted loop": f"kernel k({ARRAYS}) {{ trusted parallel i in 1..n {{ y[i] = y[i - 1]; }} }}",
+    "a variable called trusted": loop("var trusted = 1.0; trusted max= x[i]; y[i] = trusted;"),
     "compaction": loop("if x[i] > 0.0 { y[atomic_add(count[], 1)] = x[i]; }"),
     "a flag that all agree on": loop("if x[i] > 0.0 { count[] = 1; }"),
     "marks": loop("y[at[i]] = 1.0;"),
