@@ -86,8 +86,11 @@ std::optional<Reg> RootOffset(Context& c, const Mapped& mapped, const Regs& subs
 }
 
 // The extent or stride of each axis, the element's own left out.
-std::optional<Regs> AxisValues(Context& c, const Array& array, bool strides) {
+std::optional<Regs> AxisValues(Context& c, Array array, bool strides) {
   const Array* imported = ImportedView(c, array);
+  if (imported == nullptr && array.mapped() != nullptr) {
+    array = Regroup(c, array, std::vector(Axes(array).size(), 1));
+  }
   Regs values;
   if (const Strided* view = imported ? imported->strided() : array.strided()) {
     for (const Strided::Axis& axis : view->axes) {

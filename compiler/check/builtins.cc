@@ -140,7 +140,8 @@ int CountItems(std::string_view usage, char open, char close) {
 
 bool RequirePlace(Context& c, std::string_view name, Where where) {
   if (where == Where::kPlan && !c.InPlan()) {
-    c.Error(c.position, name, " belongs in a graph or kernel, outside any fn or parallel loop");
+    c.Error(c.position, name, " belongs in a graph or kernel, outside any fn or parallel loop",
+            name == "swap" ? "; exchange two elements through a let" : "");
   } else if (where == Where::kDevice && c.launch == nullptr) {
     c.Error(c.position, name,
             " belongs inside a parallel loop or a kernel with groups(...); out "
@@ -149,7 +150,9 @@ bool RequirePlace(Context& c, std::string_view name, Where where) {
     c.Error(
         c.position, name, " exists only in the body of a kernel with groups(...) threads(...); ",
         name == "barrier" ? "one parallel loop ends before the next starts, so split the loop here"
-                          : "add those, or use the counter of a parallel loop");
+        : name.starts_with("subgroup_") && name != "subgroup_id"
+            ? "add those, or combine the iterations' values with += on an element"
+            : "add those, or use the counter of a parallel loop");
   } else {
     return true;
   }
@@ -197,7 +200,8 @@ Value CallOperation(Context& c, Op op, const v1::Expression::Call& call) {
                  extreme && operands.size() == 1
                      ? absl::StrCat("; over an array, write best[] ", ir::Name(op),
                                     "= x[i] in a parallel loop")
-                     : "");
+                 : extreme ? "; nest the calls for more"
+                           : "");
 }
 
 }  // namespace

@@ -95,10 +95,11 @@ Value IndexExpression(Context& c, const v1::Expression::Index& index) {
   const std::string name = table ? base.Text() : given->name;
   const int rank = table ? static_cast<int>(table->shape.size()) : given->rank();
   if (index.subscripts_size() > rank) {
-    return c.Error(c.position, name, " takes ", Count(rank, "subscript"), ", but has ",
-                   index.subscripts_size(), " here",
-                   rank == 0 ? absl::StrCat("; write ", name, "[]")
-                             : "; give one for each dimension of its type");
+    return c.Error(
+        c.position, name, " takes ", Count(rank, "subscript"), ", but has ",
+        index.subscripts_size(), " here",
+        rank == 0 ? absl::StrCat("; write ", name, "[], or give its type an axis, as in [n]f32")
+                  : "; give one for each dimension of its type");
   }
   std::vector<Subscript> subscripts;
   Regs indices;

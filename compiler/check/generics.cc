@@ -186,7 +186,11 @@ bool BindGenerics(Context& c, const Invocation& call) {
       const v1::Parameter& parameter = function.parameters(*at);
       c.Error(call.arguments[*at]->position, "the argument ", parameter.name(), " of ",
               function.name(), " must be ", lang::PrintType(call.unit->module(), parameter.type()),
-              ", but this is ", Describe(call.arguments[*at]->value));
+              ", but this is ", Describe(call.arguments[*at]->value),
+              parameter.type().has_shape() ? "; pass an array, or a view such as x[a..b]"
+              : call.arguments[*at]->value.As<Array>()
+                  ? "; pass an element, or consecutive ones as in load<4>(x, i)"
+                  : "");
     } else if (!inference.blind() && !(call.entry && c.session.checking)) {
       c.Error(c.position, "nothing tells what ", generic.name(), " of ", function.name(), " is; ",
               call.entry ? "give it among the generics"

@@ -2,6 +2,7 @@
 #include <iterator>
 
 #include "compiler/analysis/review.h"
+#include "compiler/analysis/values.h"
 #include "compiler/check/limits.h"
 #include "compiler/check/lower.h"
 #include "compiler/ir/print.h"
@@ -47,7 +48,17 @@ Array ImportArray(Context& c, const Array& array) {
     }));
   }
   Array result = RootArray(c, launch.arrays[index].second, array.element, std::move(extents));
-  std::get<Mapped>(result.layout).parameter = static_cast<int>(index);
+  auto& mapped = std::get<Mapped>(result.layout);
+  mapped.parameter = static_cast<int>(index);
+  auto next = view.axes.begin();
+  for (const int count : view.groups) {
+    mapped.groups.emplace_back(count, [&c, axes = std::vector(next, next + count)] {
+      Regs captured;
+      for (const Strided::Axis& axis : axes) captured.push_back(Capture(c, axis.extent));
+      return captured;
+    });
+    next += count;
+  }
   result.name = array.name;
   result.writable = array.writable;
   result.origin = array.origin;
@@ -97,10 +108,31 @@ void Review(Context& c, const ir::Kernel& kernel) {
   }
 }
 
+// An array that is named only for its shape is no argument of the launch, and may overlap any.
+void DropUnusedArrays(Launch& launch) {
+  absl::flat_hash_set<Reg> used;
+  ir::Walk(launch.kernel.body, [&](const ir::Instruction& instruction) {
+    if (analysis::IsAccess(instruction.op)) used.insert(instruction.operands[0]);
+  });
+  std::vector<ir::Instruction>& body = launch.kernel.body.instructions;
+  std::erase_if(body, [&](const ir::Instruction& instruction) {
+    return instruction.op == Op::kGlobal && !used.contains(instruction.results[0]);
+  });
+  const auto views = std::exchange(launch.arrays, {});
+  const auto parameters = std::exchange(launch.kernel.arrays, {});
+  for (ir::Instruction& instruction : body) {
+    if (instruction.op != Op::kGlobal) continue;
+    const uint64_t old = std::exchange(instruction.immediate, launch.arrays.size());
+    launch.arrays.push_back(views[old]);
+    launch.kernel.arrays.push_back(parameters[old]);
+  }
+}
+
 // Every finished kernel passes through here on its way into the plan.
 void HandOver(Context& c, Launch& launch, Origin* zeroed = nullptr) {
   // After an error the code need not be well formed.
   if (c.failed()) return;
+  DropUnusedArrays(launch);
   Review(c, launch.kernel);
   if (c.session.checking) return;
   Regs operands = launch.arguments;

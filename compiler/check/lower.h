@@ -101,18 +101,22 @@ Access ToRoot(Context& c, const Mapped& mapped, Access access);
 Array Slice(Context& c, Array array, std::span<const Subscript> subscripts);
 Array Permute(Context& c, Array array, const std::vector<int>& order);
 Array Reshape(Context& c, Array array, Regs extents);
-// The extents of the axes, with packs taken apart.
-Regs Axes(const Array& array);
-// Makes each subscript stand for so many of `Axes`.
-Array Regroup(Context& c, Array array, const std::vector<int>& groups);
-// All the subscripts as one.
-Array Flatten(Context& c, const Array& array);
 // A view with these subscripts, which `apply` turns into those of `array`.
 Array Remap(Context& c, Array array, Regs extents, std::vector<int> along,
             std::function<void(Access&)> apply);
 Array RootArray(Context& c, Reg root, const Type& element, Regs extents);
 // The subscripts of the element at this position in row-major order.
 Regs Unflatten(Context& c, Reg position, const Regs& extents);
+
+// packs.cc: subscripts that stand for several axes.
+// The extents of the axes, with packs taken apart.
+Regs Axes(const Array& array);
+// How many of those each subscript stands for.
+std::vector<int> Groups(const Array& array);
+// Makes each subscript stand for so many of `Axes`.
+Array Regroup(Context& c, Array array, const std::vector<int>& groups);
+// All the subscripts as one.
+Array Flatten(Context& c, const Array& array);
 
 // table.cc
 Value ListOf(Context& c, const v1::Expression::List& list);

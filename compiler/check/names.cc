@@ -43,6 +43,20 @@ constexpr auto kHabits = std::to_array<Habit>({
     {" np numpy math Math ", "built-ins have no prefix, as in sqrt(x) and PI"},
     {" M_PI pi ", "write PI"},
     {" inf ", "write INFINITY"},
+    {" FLT_MAX INT_MAX INT_MIN ", "the ends of a type's range are lowest<T>() and highest<T>()"},
+    {" rand random randn ", "write random_uniform(seed, i) or random_normal(seed, i)"},
+    {" lerp ", "write mix(a, b, t)"},
+    {" ln ", "the natural logarithm is log"},
+    {" fract ", "write x - floor(x)"},
+    {" norm ", "the length of a vec is length(v)"},
+    {" atomic_sub atomicSub ", "write x[i] -= v, which is always safe, or atomic_add(x[i], -v)"},
+    {" atomic_cas atomicCAS ", "write atomic_compare_exchange(x[i], expected, v)"},
+    {" subgroup_sum warp_sum ", "write subgroup_add(x)"},
+    {" __shfl_sync __shfl_down_sync __shfl_up_sync __shfl_xor_sync ",
+     "write subgroup_shuffle(x, lane), or its forms that end in _down, _up and _xor, with no mask"},
+    {" local_id local_invocation_id ", "write thread_id"},
+    {" complex complex64 complex128 ", "there is no complex type; use vec<f32, 2>"},
+    {" string str ", "there is no string type; pass a number, or an array of u8"},
 });
 
 std::string_view Nearest(Context& c, std::string_view name) {
@@ -204,10 +218,16 @@ Value UnknownName(Context& c, std::string_view name, bool called) {
   const std::string start = absl::StrCat("unknown ", called ? "function " : "name ", name, "; ");
   const std::string_view head = name.substr(0, name.find('.'));
   if (name == "std") return c.Error(c.position, start, "call an entry, as in std.cast(x, y)");
-  if (head == "std") return c.Error(c.position, start, AdviseOnLibraryName(name));
-  if (called && FindInLibrary(absl::StrCat("std.", name)) != nullptr) {
+  if (head == "std") {
+    const std::string_view rest = name.substr(head.size() + 1);
+    return c.Error(c.position, start,
+                   std::ranges::count(BuiltinNames(), rest) > 0
+                       ? absl::StrCat("built-ins have no prefix; write ", rest)
+                       : AdviseOnLibraryName(name));
+  }
+  if (called && c.InPlan() && FindInLibrary(absl::StrCat("std.", name)) != nullptr) {
     return c.Error(c.position, start, "the standard library's is std.", name,
-                   ", which is called outside any parallel loop, with its outputs as arguments");
+                   ", which takes its outputs as arguments");
   }
   if (head != name && c.Find(head) != nullptr) {
     return c.Error(c.position, start, "values have no methods, so pass ", head,
@@ -302,6 +322,11 @@ Type NamedType(Context& c, uint32_t id) {
   if (!hidden && IsBuiltinType(name)) {
     const Visit visit(c, expression.position());
     return c.stopped ? Type{} : BuiltinType(c, name, expression.name().generics());
+  }
+  if (binding == nullptr && item == nullptr && name.size() == 1 && absl::ascii_isupper(name[0])) {
+    c.Error(c.Locate(expression.position()), "unknown type ", name,
+            "; declare it as a generic after the function's name, as in f<", name, ">(...)");
+    return {};
   }
   const Operand operand = Evaluate(c, id);
   if (const auto* type = operand.value.As<Type>()) return *type;

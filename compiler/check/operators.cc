@@ -167,8 +167,15 @@ Value Mismatch(Context& c, std::string_view spelling, const Operand& a, const Op
   };
   const auto* left = a.value.As<Data>();
   const auto* right = b.value.As<Data>();
-  if (left && right && dtype(a) == dtype(b))
-    return c.Error(c.position, start, ": their shapes differ");
+  if (left && right && dtype(a) == dtype(b)) {
+    const Type::Kind kind =
+        spelling == "*" ? std::max(left->type.kind, right->type.kind) : Type::Kind::kScalar;
+    return c.Error(c.position, start,
+                   kind == Type::Kind::kTile ? "; the product of tiles is tile_mul_add(a, b, c)"
+                   : kind == Type::Kind::kMatrix
+                       ? "; the left needs as many columns as the right has rows"
+                       : ": their shapes differ");
+  }
   // Suggest the conversion that loses least.
   const auto width = [&](const Operand& operand) {
     return std::pair(ir::IsFloat(dtype(operand)), ir::Bytes(dtype(operand)));

@@ -244,8 +244,10 @@ Value Member(Context& c, const Operand& base, std::string_view name) {
   if (type == nullptr || type->kind != Type::Kind::kVector) {
     const std::string text = base.Text();
     return c.Error(c.position, text, " is ", Describe(base.value), ", which has no field ", name,
-                   base.value.As<Array>() == nullptr
-                       ? ""
+                   base.value.As<Type>()
+                       ? "; the ends of its range are lowest<T>() and highest<T>()"
+                   : base.value.As<Array>() == nullptr
+                       ? absl::StrCat("; a function is called as in ", name, "(", text, ")")
                        : absl::StrCat("; use the dimension's name from the signature, or len(",
                                       text, "), shape(", text, ", 0) or transpose(", text, ")"));
   }
@@ -271,7 +273,10 @@ Value Component(Context& c, const Operand& base, const Operand& subscript) {
   const bool matrix = type != nullptr && type->kind == Type::Kind::kMatrix;
   if (!matrix && (type == nullptr || type->kind != Type::Kind::kVector)) {
     return c.Error(c.position, base.Text(), " is ", Describe(base.value),
-                   ", which takes no subscript; only arrays, vectors and matrices do");
+                   ", which takes no subscript; ",
+                   type != nullptr && type->kind == Type::Kind::kTile
+                       ? "put it in a shared array with tile_store, or use tile_map"
+                       : "only arrays, vectors and matrices do");
   }
   const std::optional<Reg> index = ToIndex(c, subscript, "a subscript");
   if (!index) return {};

@@ -157,9 +157,9 @@ class Binder {
       return false;
     }
     slot.groups.assign(total, 1);
-    if (array.strided() && array.extents.size() == total && (packs.empty() || c_.open_ranks)) {
+    if (array.extents.size() == total && (packs.empty() || c_.open_ranks)) {
       // A pack of the caller's stays one index, unless it would have to be a vector's axis.
-      const std::vector<int>& given = array.strided()->groups;
+      const std::vector<int> given = Groups(array);
       if (std::count(given.end() - trailing, given.end(), 1) == trailing) {
         slot.groups = given;
         return true;
@@ -349,7 +349,6 @@ class Binder {
   // New memory is zeroed even for an `uninit` output: it may hold what another client wrote.
   void PrepareOutput(const Slot& slot, std::span<const Array> given) {
     Origin& origin = *slot.array->origin;
-    origin.unassigned = true;
     const auto related = [&](const Array& array) {
       return &array.origin->Root() == &origin.Root();
     };
@@ -358,6 +357,7 @@ class Binder {
     } else if (std::ranges::count_if(given, related) == 1) {
       c_.ledger.Discard(origin, c_.point());
     }
+    origin.unassigned = true;
   }
 
   Context& c_;

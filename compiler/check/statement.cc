@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <array>
 
+#include "absl/strings/match.h"
 #include "compiler/check/limits.h"
 #include "compiler/check/lower.h"
 
@@ -23,8 +25,7 @@ Value DeclareLet(Context& c, const Declaration& declaration, const Operand& oper
 
 Shape ShapeOf(const Array& array) {
   const size_t trailing = array.extents.size() - array.rank();
-  Shape shape = {Axes(array),
-                 array.strided() ? array.strided()->groups : std::vector(array.extents.size(), 1)};
+  Shape shape = {Axes(array), Groups(array)};
   shape.axes.resize(shape.axes.size() - trailing);
   shape.groups.resize(array.rank());
   return shape;
@@ -293,6 +294,11 @@ void LowerAssertion(Context& c, const v1::Statement::Assert& assertion) {
   c.b().Emit(Op::kAssert, {DType::kBool}, {*holds}, c.Site(std::move(site)));
 }
 
+bool IsFormatString(std::string_view text) {
+  return std::ranges::any_of(std::array{"%d", "%f", "%g", "%u", "%.", "{}"},
+                             [&](const char* mark) { return absl::StrContains(text, mark); });
+}
+
 void LowerPrint(Context& c, const v1::Statement::Print& print) {
   Message message;
   for (int i = 0; i < print.values_size(); ++i) {
@@ -300,6 +306,11 @@ void LowerPrint(Context& c, const v1::Statement::Print& print) {
     message.Add(i == 0 ? "" : " ");
     if (const auto* text = operand.value.As<std::string>()) {
       message.Add(*text);
+      if (i + 1 < print.values_size() && IsFormatString(*text)) {
+        c.Report(lang::Diagnostic::Severity::kWarning, operand.position,
+                 "print has no placeholders, and puts spaces between its values; write print(\"x "
+                 "is\", x)");
+      }
     } else if (const auto* literal = operand.value.As<Literal>()) {
       message.Add(Spell(*literal));
     } else if (const auto* type = operand.value.As<Type>()) {

@@ -153,12 +153,20 @@ struct Mapped {
     std::shared_ptr<const Step> next;
     int depth = 1;
   };
+  // The axes that one subscript stands for. Asking for their extents may give the launch more
+  // parameters, so it waits until they are needed.
+  struct Group {
+    int count = 1;
+    std::function<Regs()> extents;
+  };
   Reg root = 0;
   Regs root_extents;
   Reg guard = 0;
   std::shared_ptr<const Step> steps;
   // For each subscript, the root's subscript that grows with it one for one, or -1.
   std::vector<int> along;
+  // One for each subscript, or none if there are no packs.
+  std::vector<Group> groups;
   // For a kGlobal: its position in Kernel::arrays.
   int parameter = -1;
 };

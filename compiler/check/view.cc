@@ -184,6 +184,7 @@ Array Remap(Context& c, Array array, Regs extents, std::vector<int> along,
                         " deep here; take this one from the array itself"));
   }
   mapped.steps = std::make_shared<const Mapped::Step>(std::move(apply), mapped.steps, depth);
+  mapped.groups.clear();
   mapped.along = std::move(along);
   mapped.along.resize(extents.size(), -1);
   array.extents = std::move(extents);
@@ -220,18 +221,23 @@ Array Slice(Context& c, Array array, std::span<const Subscript> subscripts) {
   auto& mapped = std::get<Mapped>(array.layout);
   mapped.guard = c.Apply(Op::kAnd, {mapped.guard, guard});
   std::vector<int> along;
+  std::vector<Mapped::Group> groups;
   for (size_t i = 0; i < runs.size(); ++i) {
-    if (runs[i].count) along.push_back(c.Known(runs[i].step) == 1 ? mapped.along[i] : -1);
+    if (!runs[i].count) continue;
+    along.push_back(c.Known(runs[i].step) == 1 ? mapped.along[i] : -1);
+    if (!mapped.groups.empty()) groups.push_back(runs[i].all ? mapped.groups[i] : Mapped::Group{});
   }
-  return Remap(c, std::move(array), std::move(extents), std::move(along),
-               [&c, runs](Access& access) {
-                 Regs outer;
-                 auto next = access.subscripts.begin();
-                 for (const Run& run : runs) {
-                   outer.push_back(run.count ? MulAdd(c, *next++, run.step, run.start) : run.start);
-                 }
-                 access.subscripts = std::move(outer);
-               });
+  array =
+      Remap(c, std::move(array), std::move(extents), std::move(along), [&c, runs](Access& access) {
+        Regs outer;
+        auto next = access.subscripts.begin();
+        for (const Run& run : runs) {
+          outer.push_back(run.count ? MulAdd(c, *next++, run.step, run.start) : run.start);
+        }
+        access.subscripts = std::move(outer);
+      });
+  std::get<Mapped>(array.layout).groups = std::move(groups);
+  return array;
 }
 
 Array Permute(Context& c, Array array, const std::vector<int>& order) {
@@ -244,13 +250,19 @@ Array Permute(Context& c, Array array, const std::vector<int>& order) {
     for (const int from : full) AppendGroup(result, GroupAxes(*view, from));
     return Derived(std::move(array), std::move(extents), std::move(result));
   }
+  const Mapped& mapped = *array.mapped();
   std::vector<int> along;
-  along.reserve(full.size());
-  for (const int from : full) along.push_back(array.mapped()->along[from]);
-  return Remap(c, std::move(array), std::move(extents), std::move(along), [full](Access& access) {
+  std::vector<Mapped::Group> groups;
+  for (const int from : full) {
+    along.push_back(mapped.along[from]);
+    if (!mapped.groups.empty()) groups.push_back(mapped.groups[from]);
+  }
+  array = Remap(c, std::move(array), std::move(extents), std::move(along), [full](Access& access) {
     const Regs inner = access.subscripts;
     for (size_t i = 0; i < full.size(); ++i) access.subscripts[full[i]] = inner[i];
   });
+  std::get<Mapped>(array.layout).groups = std::move(groups);
+  return array;
 }
 
 Array Reshape(Context& c, Array array, Regs extents) {
@@ -306,41 +318,6 @@ Array Reshape(Context& c, Array array, Regs extents) {
     outer.insert(outer.end(), access.subscripts.begin() + leading.size(), access.subscripts.end());
     access.subscripts = std::move(outer);
   });
-}
-
-Regs Axes(const Array& array) {
-  return array.strided() ? ExtentsOf(array.strided()->axes) : array.extents;
-}
-
-Array Regroup(Context& c, Array array, const std::vector<int>& groups) {
-  const Regs axes = Axes(array);
-  std::vector<Regs> packs;
-  Regs extents;
-  auto next = axes.begin();
-  for (const int count : groups) {
-    extents.push_back(c.Product(packs.emplace_back(next, next + count)));
-    next += count;
-  }
-  if (auto* view = std::get_if<Strided>(&array.layout)) {
-    if (view->groups != groups) array.extents = std::move(extents);
-    view->groups = groups;
-    return array;
-  }
-  if (std::ranges::count(groups, 1) == std::ssize(groups)) return array;
-  return Remap(c, std::move(array), std::move(extents), {}, [&c, packs](Access& access) {
-    Regs outer;
-    for (size_t i = 0; i < packs.size(); ++i) {
-      for (const Reg index : Unflatten(c, access.subscripts[i], packs[i])) outer.push_back(index);
-    }
-    access.subscripts = std::move(outer);
-  });
-}
-
-Array Flatten(Context& c, const Array& array) {
-  const size_t trailing = array.element.Trailing().size();
-  std::vector<int> groups(1 + trailing, 1);
-  groups[0] = static_cast<int>(Axes(array).size() - trailing);
-  return Regroup(c, array, groups);
 }
 
 }  // namespace kiln::check

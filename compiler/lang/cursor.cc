@@ -29,7 +29,9 @@ constexpr auto kAdvice = std::to_array<Advice>({
     {"..=", "a range leaves out its end; write 'a..b + 1' for 'a..=b'"},
     {"...", "a range has two dots, as in '0..n'"},
     {"::", "there is no '::'; write 'sqrt(x)', 'f<f32>(x)' or 'std.matmul(a, b, c)'"},
-    {"@", "there is no '@'; a kernel needs no decorator, and 'std.matmul' multiplies arrays"},
+    {"@",
+     "there is no '@'; a kernel needs no decorator, '*' multiplies a 'mat', and 'std.matmul' "
+     "arrays"},
 });
 
 std::string_view FindAdvice(const Token& token) {
@@ -93,6 +95,8 @@ void Cursor::ExpectSemicolon() {
   if (Accept(";")) return;
   if (AtLineStart() || At("}")) {
     Report(Gap(), "missing ';' at the end of the statement");
+  } else if (At("{") && AtName(1) && At(":", 2)) {
+    Fail("a struct is built with a call, as in 'Point(x = 1.0, y = 2.0)'");
   } else if (At("if")) {
     Fail("there is no 'a if c else b'; write 'select(c, a, b)', or end the statement with ';'");
   } else {

@@ -108,7 +108,13 @@ uint32_t ExpressionParser::Primary(Context context) {
   if (cursor_.At("]", 1)) cursor_.Fail("a list needs at least one element");
   const Token first = cursor_.Next();
   v1::Expression node;
-  cursor_.List("]", [&] { node.mutable_list()->add_elements(Expression()); });
+  cursor_.List("]", [&] {
+    node.mutable_list()->add_elements(Expression());
+    if (cursor_.At(";") && cursor_.At("]", 2)) {
+      cursor_.Next();
+      cursor_.Fail("an array of one repeated value is declared as in 'var a: [4]f32 = 0.0;'");
+    }
+  });
   return Add(first, node);
 }
 
@@ -253,6 +259,8 @@ v1::Range ExpressionParser::LoopRange() {
                    "body in '{ }'");
     cursor_.FailQuietly();
   }
+  if (cursor_.At("{"))
+    cursor_.Fail("a loop goes over a range of numbers, as in '0..n' or '0..len(x)'");
   cursor_.Expect("..", "in the loop's range, as in '0..n'");
   if (cursor_.At("{")) cursor_.Fail("a loop's range needs an end, as in '0..n'");
   range.set_end(Expression());
@@ -293,6 +301,7 @@ v1::Type ExpressionParser::Type() {
   };
   const Token first = cursor_.Peek();
   v1::Type type;
+  if (cursor_.At("(")) cursor_.Fail("there are no tuples; use a 'vec' or a 'struct'");
   refuse("&");
   refuse("*");
   if (cursor_.Accept("[")) {

@@ -77,6 +77,8 @@ class ModuleParser {
       cursor_.Fail("there is nothing to import: the math and 'std.NAME' are built in");
     } else if (word == "let" || word == "var" || cursor_.At("=", 1) || cursor_.At("=", 2)) {
       cursor_.Fail("outside a function there are only constants, as in 'const N = 16;'");
+    } else if (word == "enum") {
+      cursor_.Fail("there is no 'enum'; give each value a constant, as in 'const RED = 0;'");
     } else if (word == "}") {
       cursor_.Fail("this '}' closes nothing; remove it, or add the missing '{'");
     } else if (word == "__device__" ||
@@ -130,6 +132,7 @@ class ModuleParser {
       Name(field, "a field's name");
       cursor_.Expect(":", "and the field's type");
       *field.mutable_type() = expressions_.Type();
+      if (cursor_.At(";")) cursor_.Fail("a struct has ',' between its fields, not ';'");
     });
   }
 

@@ -175,6 +175,7 @@ void StatementParser::Declare(v1::Statement::Declare& declare) {
   const Token first = cursor_.Next();
   declare.set_kind(static_cast<Declaration::Kind>(FindWord(kDeclareWords, first.text)));
   if (cursor_.At("mut") && cursor_.AtName(1)) cursor_.Fail("write 'var' for 'let mut'");
+  if (cursor_.At("(")) cursor_.Fail("there are no tuples; declare each variable by itself");
   declare.set_name(cursor_.ExpectName("a name for the variable"));
   if (cursor_.Accept(":")) *declare.mutable_type() = expressions_.Type();
   if (declare.kind() == Declaration::KIND_SHARED) {

@@ -32,12 +32,13 @@ absl::Status Launcher::TakeView(std::span<const ir::Value>& operands, int rank) 
 }
 
 template <typename Arrays, typename MayBeIdentical>
-absl::Status Launcher::RefuseOverlaps(const std::string& callee, const Arrays& arrays,
+absl::Status Launcher::RefuseOverlaps(const std::string& callee, uint32_t line,
+                                      const Arrays& arrays,
                                       const MayBeIdentical& may_be_identical) const {
   const auto refuse = [&](Overlap overlap, int written, std::string_view other) {
     return Invalid("OVERLAP", callee, ": ", arrays[written].name, " is written and ",
                    overlap == Overlap::kYes ? "overlaps " : "cannot be shown not to overlap ",
-                   other);
+                   other, line == 0 ? "" : absl::StrCat(" (line ", line, ")"));
   };
   for (int a = 0; a < arrays.size(); ++a) {
     if (!arrays[a].written) continue;
@@ -74,7 +75,8 @@ absl::Status Launcher::RefuseCall(const ir::Instruction& instruction) {
   for (const ir::Call::Array& array : call.arrays) {
     KILN_RETURN_IF_ERROR(TakeView(operands, array.rank));
   }
-  return RefuseOverlaps(call.callee, call.arrays, [&](int a, int b) {
+  const uint32_t line = call.callee == plan_->ir.name ? 0 : instruction.position.line;
+  return RefuseOverlaps(call.callee, line, call.arrays, [&](int a, int b) {
     return call.arrays[a].may_be_identical && call.arrays[b].may_be_identical;
   });
 }
@@ -92,7 +94,7 @@ absl::Status Launcher::TakeOperands(const ir::Instruction& instruction) {
   for (const ir::ArrayParameter& array : kernel.arrays) {
     KILN_RETURN_IF_ERROR(TakeView(operands, array.rank()));
   }
-  return RefuseOverlaps(kernel.name, kernel.arrays, [&](int a, int b) {
+  return RefuseOverlaps(kernel.name, instruction.position.line, kernel.arrays, [&](int a, int b) {
     const auto [answer, unknown] = may_be_identical_.try_emplace({instruction.immediate, a, b});
     if (unknown) answer->second = analysis::MayBeIdentical(kernel, a, b);
     return answer->second;

@@ -43,9 +43,9 @@ class Launcher {
   absl::Status TakeView(std::span<const ir::Value>& operands, int rank);
   absl::Status RefuseCall(const ir::Instruction& instruction);
   absl::Status TakeOperands(const ir::Instruction& instruction);
-  // `arrays` has the name and `written` of each of `arrays_`.
+  // `arrays` has the name and `written` of each of `arrays_`. `line` is 0 for the entry's own.
   template <typename Arrays, typename MayBeIdentical>
-  absl::Status RefuseOverlaps(const std::string& callee, const Arrays& arrays,
+  absl::Status RefuseOverlaps(const std::string& callee, uint32_t line, const Arrays& arrays,
                               const MayBeIdentical& may_be_identical) const;
   Task<absl::StatusOr<const Program*>> GetProgram(size_t kernel,
                                                   const codegen::Specialization& specialization);

@@ -94,6 +94,11 @@ def test_a_wrong_call_is_told_at_its_place(daemon, call, message):
         daemon.run(f"graph g(x: [n]f32, y: out [n]i32) {{\n  {call};\n}}", x=X[0])
 
 
+def test_a_built_in_has_no_prefix(daemon):
+    with fails("INVALID_ARGUMENT", "built-ins have no prefix; write sqrt"):
+        daemon.run("graph g() { let x = std.sqrt(2.0); }")
+
+
 def test_an_unknown_entry_gets_the_choices(daemon):
     with fails("INVALID_ARGUMENT", "there is no std.cats; ", "cast", reason="UNKNOWN_ENTRY"):
         run_alone(daemon, "std.cats")

@@ -248,7 +248,7 @@ FAILURES = {
     "views that overlap": (
         "let low = y[0..3]; let high = y[1..4]; parallel i in 0..3 { low[i] = high[i]; }",
         "INVALID_ARGUMENT",
-        "low is written and overlaps high",
+        "low is written and overlaps high (line ",
     ),
     "an uneven reshape": (
         "var x: [2, 2]i32; copy(reshape(transpose(x), 4), y);",
