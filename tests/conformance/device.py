@@ -3,6 +3,7 @@
 import copy
 import functools
 import math
+import re
 import subprocess
 
 import grpc
@@ -50,6 +51,9 @@ class Device:
         self.daemon = daemon
         (self.info,) = (info for info in list_devices(daemon) if info.name == name)
         self.subgroup_size = self.info.limits["subgroup_size"]
+        # Each has M, N and K, the type of the factors and the type of the sum.
+        found = (re.fullmatch(r"tile_(\d+)x(\d+)x(\d+)_(\w+)_(\w+)", f) for f in self.info.features)
+        self.tiles = [(*map(int, m.groups()[:3]), *m.groups()[3:]) for m in found if m]
 
     def workspace(self):
         return self.daemon.workspace(device=self.info.name)

@@ -10,20 +10,21 @@ elements belong to one iteration. Every program has these names:
 
 import math
 
+from aggregates import Aggregates
 from expressions import Scope
 from reference.arrays import Array
 from reference.scalars import FLOATS, make
-from statements import Statements, braces
+from statements import braces
 
 SHAPES = [(1,), (5,), (16,), (37,), (67,), (259,), (1, 9), (7, 1), (3, 16), (5, 7), (4, 20), (9, 3)]
 SHAPES += [(2, 3, 4), (3, 2, 9), (2, 2, 16), (4, 1, 3)]
 THREADS = {1: [(7,), (32,), (64,)], 2: [(4, 8), (8, 8), (3, 5)], 3: [(2, 2, 8), (1, 3, 2)]}
 
 
-class Program(Statements):
-    def __init__(self, random, subgroup_size):
+class Program(Aggregates):
+    def __init__(self, random, subgroup_size, tiles):
         super().__init__(random)
-        self.subgroup_size = subgroup_size
+        self.subgroup_size, self.tiles = subgroup_size, tiles
         self.arguments, self.parameters = {}, {}
         # Views that are not contiguous turn off the fastest paths, so some programs have none.
         self.odd_views = self.pick([0, 0, 0.3, 0.8])
@@ -33,7 +34,7 @@ class Program(Statements):
         self.sizes |= {"m": self.pick([1, 3, 8, 13]), "bins": self.pick([1, 5, 64, 2049])}
         self.top = Scope(scalars=dict.fromkeys([*self.grid, "m"], "index"))
         self.add_inputs()
-        lines = self.table() + self.function() + self.function()
+        lines = self.definitions() + self.table() + self.function() + self.function()
         grouped = self.chance(0.3)
         head, body = self.workgroup() if grouped else ("", self.loops())
         signature = ",\n    ".join(f"{name}: {text}" for name, text in self.parameters.items())
@@ -112,6 +113,33 @@ class Program(Statements):
         scope.own += [(element, dtype) for element in elements]
         return name, extents, elements
 
+    def aggregate_outputs(self, scope, counters):
+        """Gives each iteration a vector of a new array, or a partition of one."""
+        dtype, size = self.integer_type(), self.pick([2, 3, 4])
+        if self.chance(0.4):
+            name = self.array("mut ", dtype, [*self.grid, str(size)])
+            self.parameters[name] = f"mut [{', '.join(self.grid)}]vec<{dtype}, {size}>"
+            element = f"{name}[{', '.join(counters)}]"
+            scope.own += [(f"{element}.y", dtype), (f"{element}[{size - 1}]", dtype)]
+            return [f"{element} {self.pick(['', '+', '*'])}= {self.vector(scope, dtype, size)};"]
+        sizes = {"i0": str(size), "i1": "2"} | {f"t{i}": n for i, n in enumerate(self.grid[::-1])}
+        order = self.random.sample(list(sizes), len(sizes))
+        padding, offset = [self.pick([0, 0, 1]) for _ in order], self.pick([0, 0, 3])
+        length = " * ".join(f"({sizes[d]} + {p})" for d, p in zip(order, padding, strict=True))
+        spare = 0 if self.chance(self.risk) else offset
+        name, mine = self.array("mut ", dtype, [f"{length} + {spare}"]), self.name("p")
+        thread = "0"
+        for counter, extent in zip(counters, self.grid, strict=True):
+            thread = f"({thread}) * {extent} + {counter}"
+        scope.own += [(f"{mine}[{i}, {self.pick([0, 1])}]", dtype) for i in range(size)]
+        digits = ", ".join(self.pick(["", "", "-"]) + digit for digit in order)
+        return [
+            f"let {mine} = partition({name}, locals = [{size}, 2], order = [{digits}],",
+            f"    threads = [{', '.join(self.grid[::-1])}], padding = {padding},",
+            f"    offset = {offset}, thread = {thread});",
+            f"{mine}[{self.subscript(scope, str(size))}, 1] += {self.value(scope, dtype, 1)};",
+        ]
+
     def operators(self, dtype):
         """Some that commute with one another."""
         if dtype == "bool":
@@ -167,7 +195,8 @@ class Program(Statements):
             written[name] = dtype, extents
             ends += [(element, dtype) for element in elements]
         self.add_totals(scope)
-        lines = self.block(scope, self.pick([0, 2, 3, 5]))
+        lines = self.aggregate_outputs(scope, counters) if self.more_kinds else []
+        lines += self.block(scope, self.pick([0, 2, 3, 5]))
         lines += [line for _ in scope.totals for line in self.update(scope)]
         (first, _), *rest = ends
         lines.append(f"{first} {self.pick(['', '', '^'])}= trace + {self.value(scope, 'u32', 1)};")
@@ -228,6 +257,8 @@ class Program(Statements):
         scope.within.append(("t", str(count)))
         for _ in range(self.pick([1, 2])):
             lines += self.exchange(scope, count)
+        if self.tiles and count % self.subgroup_size == 0 and self.chance(0.6):
+            lines += self.tile_product(scope, self.pick(self.tiles), count)
         inside = " && ".join(f"{i} < {n}" for i, n in zip(counters, self.grid, strict=True))
         if self.chance(0.5):
             lines += braces(f"if {inside}", self.iteration(scope.inner(), counters)[0])
@@ -266,7 +297,7 @@ class Program(Statements):
         """Calls the kernel on views of the arguments, or on temporaries."""
         lines, operands = [], []
         for name, text in self.parameters.items():
-            rank = len(self.arguments[name].shape) if "[" in text else 0
+            rank = len(self.arguments[name].shape) - ("vec<" in text) if "[" in text else 0
             if rank and self.chance(0.3):
                 name += f"[{', '.join(self.pick(['..', '.. step -1']) for _ in range(rank))}]"
             elif rank and text.startswith("[") and self.chance(0.2):

@@ -21,6 +21,7 @@ class Statements(Expressions):
         # Without loops and exits, a `parallel` loop is vectorised.
         self.straight = self.chance(0.4)
         self.long_loops = 1 if self.chance(0.3) else 0
+        self.more_kinds = []
 
     def name(self, prefix):
         return f"{prefix}{next(self.serial)}"
@@ -34,6 +35,7 @@ class Statements(Expressions):
             kinds += [self.long_loop] * 2 * self.long_loops
         if not self.straight:
             kinds += [self.local, self.leave, self.leave]
+        kinds += self.more_kinds
         if self.chance(self.risk):
             kinds.append(self.assertion)
         before = len(scope.scalars)

@@ -1,6 +1,4 @@
-"""Cooperative matrices in every shape that the device reports, against NumPy."""
-
-import re
+"""Cooperative matrices in every shape that the device reports, against NumPy and the interpreter."""
 
 import numpy as np
 import pytest
@@ -47,11 +45,6 @@ kernel main(c: [TM, TN]SUM, d: out [TM, TN]TO) groups(1) threads(subgroup_size) 
 }"""
 
 
-def shapes(device):
-    found = (re.fullmatch(r"tile_(\d+)x(\d+)x(\d+)_(\w+)_(\w+)", f) for f in device.info.features)
-    return [(*map(int, match.groups()[:3]), *match.groups()[3:]) for match in found if match]
-
-
 def program(text, shape):
     print(shape)
     m, n, k, given, total = shape
@@ -83,13 +76,14 @@ def laid_out(dtype, matrix, layout="rows"):
 )
 def test_matmul_and_elementwise(device, layout):
     rng = np.random.default_rng(0)
-    for shape in shapes(device):
+    for shape in device.tiles:
         m, n, k, given, total = shape
         a, b = draw(rng, given, 4 * m, 2 * k), draw(rng, given, 2 * k, 2 * n)
         c = 2 * draw(rng, total, 4 * m, 2 * n)
         arguments = {"a": laid_out(given, a, layout), "b": laid_out(given, b, layout)}
         arguments |= {name: laid_out(total, c, layout) for name in "cde"}
-        found = device.run(program(MATMUL, shape), arguments)
+        check = device.check if shape == device.tiles[0] else device.run
+        found = check(program(MATMUL, shape), arguments)
         product = a @ b + 1
         most = np.maximum(product, c)
         assert found["d"] == laid_out(total, product * 3 + c, layout)
@@ -99,7 +93,7 @@ def test_matmul_and_elementwise(device, layout):
 @pytest.mark.parametrize("padding", [0, 1])
 def test_shared_memory_and_bounds(device, padding):
     rng = np.random.default_rng(0)
-    for shape in shapes(device):
+    for shape in device.tiles:
         m, n, k, given, total = shape
         source = program(f"const PAD = {padding};{SHARED}", shape)
         a, b = draw(rng, given, m + 3, k), draw(rng, given, n, k)
@@ -108,7 +102,7 @@ def test_shared_memory_and_bounds(device, padding):
             "b": laid_out(given, b),
             "d": Array.zeros(total, m, n),
         }
-        found = device.run(source, arguments | {"row": make("index", 3)})
+        found = device.check(source, arguments | {"row": make("index", 3)})
         assert found["d"].buffer == (a[3:] @ b.T).ravel().tolist()
         for row, index in [(4, m + 3), (-1, -1), (2**29, 2**29)] * padding:
             with fails("OUT_OF_RANGE", f"index {index} ", "of a,", f"extent {m + 3}"):
@@ -116,12 +110,12 @@ def test_shared_memory_and_bounds(device, padding):
 
 
 def test_conversions(device):
-    sums = sorted({(m, n, total) for m, n, _, _, total in shapes(device)})
+    sums = sorted({(m, n, total) for m, n, _, _, total in device.tiles})
     for m, n, total in sums:
         for target in (other[2] for other in sums if other[:2] == (m, n) and other[2] != total):
             c = Array.of(total, [(i - 20) * 9.25 for i in range(m * n)], (m, n))
             source = program(f"type TO = {target};{CONVERT}", (m, n, 1, total, total))
-            found = device.run(source, {"c": c, "d": Array.zeros(target, m, n)})
+            found = device.check(source, {"c": c, "d": Array.zeros(target, m, n)})
             assert found["d"] == Array.of(target, c.buffer, (m, n))
 
 

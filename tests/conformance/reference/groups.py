@@ -2,13 +2,19 @@
 
 import functools
 import itertools
+import math
 
+from .compounds import vector
 from .scalars import Scalar, apply, highest, lowest, make
 
 # The name under which a thread finds its group's shared arrays. No program can spell it.
 SHARED = "shared arrays"
 IDS = ["thread_id", "group_id", "global_id", "group_count", "group_size", "lane_id", "subgroup_id"]
-IDS.append(SHARED)
+# Likewise its number in the grid and in its group, for partitions.
+NUMBERS = "thread numbers"
+IDS += [SHARED, NUMBERS]
+# What a thread yields with a function that is to run once for its whole subgroup.
+ONCE = "once"
 COMBINERS = {"add": "+", "mul": "*", "min": "min", "max": "max", "and": "&", "or": "|", "xor": "^"}
 
 
@@ -27,13 +33,13 @@ def _points(extents):
 
 
 def _vector(numbers):
-    return {axis: Scalar("index", number) for axis, number in zip("xyz", numbers, strict=True)}
+    return vector(Scalar("index", number) for number in numbers)
 
 
 def grid(counts, sizes, subgroup_size):
     """For each group, the built-in names of each of its threads."""
     counts, sizes = [*counts, 1, 1][:3], [*sizes, 1, 1][:3]
-    for group in _points(counts):
+    for before, group in enumerate(_points(counts)):
         common = {"group_id": _vector(group), SHARED: {}}
         common |= {"group_count": _vector(counts), "group_size": _vector(sizes)}
         yield [
@@ -41,6 +47,7 @@ def grid(counts, sizes, subgroup_size):
                 **common,
                 "thread_id": _vector(thread),
                 "global_id": _vector(map(lambda g, n, t: g * n + t, group, sizes, thread)),
+                NUMBERS: (before * math.prod(sizes) + number, number),
                 "lane_id": Scalar("index", number % subgroup_size),
                 "subgroup_id": Scalar("index", number // subgroup_size),
             }
@@ -63,6 +70,9 @@ def _to_barrier(lanes):
         assert len(set(nodes)) == 1, "the lanes of a subgroup went different ways"
         if names[0] in (None, "barrier"):
             return nodes[0]
+        if names[0] == ONCE:
+            answers = [arguments[0]()] * len(lanes)
+            continue
         operation = OPERATIONS[names[0]]
         values = [given[0] for given in arguments]
         answers = [

@@ -5,15 +5,17 @@ Iterations and groups run in order, which is one of the orders that a device may
 """
 
 import collections
+import functools
 import itertools
 import math
 from typing import NamedTuple
 
 from harness import ir_pb2
 
-from . import builtins, groups
-from .arrays import Array, Place
-from .scalars import TYPES, Scalar, apply, make, typed
+from . import builtins, compounds, groups, views
+from .arrays import Array, Indexable, Outside, Place
+from .compounds import Compound, Type, apply, typed, zero
+from .scalars import TYPES, Scalar, make
 
 _SPELLINGS = {
     "ADD": "+",
@@ -56,11 +58,24 @@ class Jump(NamedTuple):
     """Why a block ended early: "break", "continue" or "return"."""
 
     kind: str
-    value: Scalar | None = None
+    value: Scalar | Compound | None = None
 
 
 class TooLong(Exception):
     """The program took more steps than it was allowed."""
+
+
+BUILT_IN_TYPES = ("vec", "mat", "tile_a", "tile_b", "tile_c")
+
+
+def is_tile(value):
+    value = value.zero if isinstance(value, Type) else value
+    return isinstance(value, Compound) and value.kind == "tile"
+
+
+def zeros(element, shape):
+    dtype = compounds.leaves(zero(element))[0].type
+    return views.of_compounds(Array.zeros(dtype, *shape, *compounds.trailing(element)), element)
 
 
 class Interpreter:
@@ -77,35 +92,62 @@ class Interpreter:
         for name, value in {"PI": math.pi, "INFINITY": math.inf, "NAN": math.nan}.items():
             self.globals[name] = Scalar(None, value)
         self.globals["subgroup_size"] = Scalar("index", subgroup_size)
-        for constant in module.constants:
-            self.globals[constant.name] = groups.alone(self.initial(constant, self.globals))
+        definitions = [*module.constants, *module.aliases, *module.structs]
+        for item in sorted(definitions, key=lambda d: (d.position.line, d.position.column)):
+            self.globals[item.name] = groups.alone(self.define(item))
+
+    def define(self, item):
+        """A definition may use only those above it."""
+        if isinstance(item, ir_pb2.Constant):
+            return (yield from self.initial(item, self.globals))
+        if isinstance(item, ir_pb2.TypeAlias):
+            return (yield from self.value(item.type.element, self.globals))
+        types = yield from self.values([field.type.element for field in item.fields], self.globals)
+        names = tuple(field.name for field in item.fields)
+        return Type(Compound("struct", tuple(map(zero, types)), names))
 
     def run(self, entry, arguments):
         """Changes the arrays among the arguments, and gives the faults."""
         function = self.functions[entry]
-        given = [arguments[parameter.name] for parameter in function.parameters]
-        groups.alone(self.invoke(function, [], given, self.globals))
+        groups.alone(self.invoke(function, {}, arguments, self.globals))
         return self.faults
 
     # Expressions
 
     def value(self, node, scope):
         result = yield from self.refer(node, scope)
-        return result.load() if isinstance(result, Place) else result
+        return result.load() if isinstance(result, Place | Compound) else result
+
+    def values(self, nodes, scope):
+        found = []
+        for node in nodes:
+            found.append((yield from self.value(node, scope)))
+        return found
+
+    def compute(self, node, function, *operands):
+        """Work on tiles is the same for all the lanes, and is done once."""
+        if any(map(is_tile, operands)):
+            return (yield groups.ONCE, node, lambda: function(*operands))
+        return function(*operands)
+
+    def record(self, line, outside):
+        self.faults.update(Fault(line, *fault) for fault in outside)
 
     def numbers(self, nodes, scope):
         """Subscripts, bounds or extents, which may be of any integer type."""
-        found = []
-        for node in nodes:
-            found.append(make("index", (yield from self.value(node, scope)).value).value)
-        return found
+        return [
+            make("index", found.value).value for found in (yield from self.values(nodes, scope))
+        ]
 
     def refer(self, node, scope):
-        """A Scalar, Place, Array, list, type name, or dictionary of members."""
+        """A Scalar, Place, Compound, array, list or type."""
         expression = self.expressions[node]
         kind = expression.WhichOneof("kind")
         part = getattr(expression, kind)
         match kind:
+            case "name" if part.generics:
+                generics = yield from self.values([g.value for g in part.generics], scope)
+                return compounds.built_in_type(part.name, *generics)
             case "name":
                 return scope[part.name]
             case "integer" | "real":
@@ -120,11 +162,13 @@ class Interpreter:
                 if name in ("&&", "||") and left.value == (name == "||"):
                     return left
                 right = yield from self.value(part.right, scope)
-                return right if name in ("&&", "||") else apply(name, left, right)
+                if name in ("&&", "||"):
+                    return right
+                return (yield from self.compute(node, functools.partial(apply, name), left, right))
             case "index":
                 return (yield from self.subscript(part, expression.position.line, scope))
             case "member":
-                return (yield from self.value(part.base, scope))[part.name]
+                return (yield from self.refer(part.base, scope)).member(part.name)
             case "list":
                 items = []
                 for element in part.elements:
@@ -145,79 +189,171 @@ class Interpreter:
         return range(*ends, step) if step else range(0)
 
     def subscript(self, index, line, scope):
-        array = yield from self.refer(index.base, scope)
-        subscripts, inside = [], True
-        for node, extent in zip(index.subscripts, array.shape, strict=False):
+        base = yield from self.refer(index.base, scope)
+        if isinstance(base, Compound):
+            for at in (yield from self.numbers(index.subscripts, scope)):
+                if 0 <= at < len(base.items):
+                    base = base.items[at]
+                else:
+                    self.record(line, [(self.name_of(index.base), at, len(base.items))])
+                    base = Place.holding(zero(typed(base.items[0].load()).type))
+            return base
+        subscripts = []
+        for node, extent in zip(index.subscripts, base.shape, strict=False):
             if self.expressions[node].HasField("range"):
-                subscript = yield from self.span(self.expressions[node].range, scope, extent)
-                touched = [*subscript[:1], *subscript[-1:]]
+                subscripts.append(
+                    (yield from self.span(self.expressions[node].range, scope, extent))
+                )
             else:
-                touched = (subscript,) = yield from self.numbers([node], scope)
-            subscripts.append(subscript)
-            for outside in (i for i in touched if not 0 <= i < extent):
-                self.faults.add(Fault(line, array.name, outside, extent))
-                inside = False
-        if len(subscripts) == len(array.shape) and range not in map(type, subscripts):
-            return array.element(subscripts) if inside else Place.holding(make(array.type, 0))
-        view = array.slice(subscripts)
-        return view if inside else Array.zeros(view.type, *view.shape)
+                subscripts += yield from self.numbers([node], scope)
+        self.record(line, outside := base.outside(subscripts))
+        if len(subscripts) < len(base.shape) or range in map(type, subscripts):
+            view = base.slice(subscripts)
+            return zeros(view.type, view.shape) if outside else view
+        try:
+            if not outside:
+                return base.element(subscripts)
+        except Outside as error:
+            self.record(line, error.args)
+        return Place.holding(zero(base.type))
 
     def call(self, call, node, scope):
-        generics, arguments = [], []
-        for generic in call.generics:
-            generics.append((yield from self.value(generic.value, scope)))
-        function = self.functions.get(call.callee)
-        for position, argument in enumerate(call.arguments):
-            if function:
-                by_reference = function.parameters[position].access
+        if call.callee in self.functions:
+            return (yield from self.call_function(self.functions[call.callee], call, scope))
+        if call.callee == "partition":
+            return (yield from self.partition(call, scope))
+        if call.callee == "tile_map":
+            return (yield from self.map_tiles(call, node, scope))
+        generics = yield from self.values([generic.value for generic in call.generics], scope)
+        arguments, named = [], {}
+        for argument in call.arguments:
+            by_reference = not arguments and call.callee.startswith("atomic_")
+            value = yield from (self.refer if by_reference else self.value)(argument.value, scope)
+            if argument.name:
+                named[argument.name] = value
             else:
-                by_reference = position == 0 and call.callee.startswith("atomic_")
-            evaluate = self.refer if by_reference else self.value
-            arguments.append((yield from evaluate(argument.value, scope)))
-        if function:
-            return (yield from self.invoke(function, generics, arguments, scope))
+                arguments.append(value)
         if call.callee in groups.OPERATIONS:
             return (yield call.callee, node, arguments)
-        if scope.get(call.callee) in TYPES:
-            return make(scope[call.callee], arguments[0].value)
-        return builtins.call(call.callee, generics, arguments)
+        made = scope.get(call.callee)
+        if call.callee in BUILT_IN_TYPES and generics:
+            made = compounds.built_in_type(call.callee, *generics)
+        if isinstance(made, str | Type):
+            return compounds.construct(made, arguments, named)
+
+        def built_in(*_):
+            try:
+                return builtins.call(call.callee, generics, arguments)
+            except Outside as error:
+                self.record(self.expressions[node].position.line, error.args)
+            if call.callee == "load":
+                return compounds.vector([zero(arguments[0].type)] * generics[0].value)
+            return zero(generics[0]) if generics else None
+
+        return (yield from self.compute(node, built_in, *generics, *arguments))
+
+    def map_tiles(self, call, node, scope):
+        first, *rest = (argument.value for argument in call.arguments)
+        function = self.functions[self.name_of(first)]
+        names = [parameter.name for parameter in function.parameters]
+
+        def each(*given):
+            count = len(given[0].leaves())
+            columns = [g.leaves() if is_tile(g) else [g] * count for g in given]
+            calls = (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
+            return given[0].refill(groups.alone(self.invoke(function, {}, c, scope)) for c in calls)
+
+        return (yield from self.compute(node, each, *(yield from self.values(rest, scope))))
+
+    def partition(self, call, scope):
+        array = yield from self.value(call.arguments[0].value, scope)
+        given, order = {"thread": [scope[groups.NUMBERS][array.shared]], "offset": [0]}, []
+        for argument in call.arguments[1:]:
+            nodes = self.expressions[argument.value].list.elements or [argument.value]
+            if argument.name == "order":
+                negated = [self.expressions[node].unary.operand for node in nodes]
+                order = [(self.name_of(a or b), not a) for a, b in zip(negated, nodes, strict=True)]
+            else:
+                given[argument.name] = yield from self.numbers(nodes, scope)
+        sizes = {"i": given["locals"], "t": given["threads"]}
+        (thread,), (offset,) = given["thread"], given["offset"]
+        return views.partition(array, order, thread, sizes, given.get("padding"), offset)
 
     # Functions
 
     def name_of(self, node):
         return self.expressions[node].name.name
 
+    def call_function(self, function, call, scope):
+        generics, arguments = {}, {}
+        for given, generic in zip(call.generics, function.generics, strict=False):
+            generics[given.name or generic.name] = yield from self.value(given.value, scope)
+        by_reference = {parameter.name: parameter.access for parameter in function.parameters}
+        for given, parameter in zip(call.arguments, function.parameters, strict=False):
+            name = given.name or parameter.name
+            evaluate = self.refer if by_reference[name] else self.value
+            arguments[name] = yield from evaluate(given.value, scope)
+        return (yield from self.invoke(function, generics, arguments, scope))
+
     def invoke(self, function, generics, arguments, caller):
-        scope = self.globals.new_child(
-            {name: caller[name] for name in groups.IDS if name in caller}
-        )
-        for generic, given in itertools.zip_longest(function.generics, generics):
-            if given or generic.default_value:
-                scope[generic.name] = given or (yield from self.value(generic.default_value, scope))
-        for parameter, given in zip(function.parameters, arguments, strict=True):
-            self.bind(parameter, given, scope)
+        ids = {name: caller[name] for name in groups.IDS if name in caller}
+        scope = self.globals.new_child(ids | generics)
+        for generic in function.generics:
+            if generic.default_value and generic.name not in generics:
+                scope[generic.name] = yield from self.value(generic.default_value, scope)
+        for parameter in function.parameters:
+            given = arguments.get(parameter.name)
+            given = given or (yield from self.value(parameter.default_value, scope))
+            scope[parameter.name] = yield from self.bind(parameter, given, scope)
         if function.threads:
             yield from self.launch(function, scope)
             return None
         jump = yield from self.block(function.body, scope)
         if function.HasField("result"):
-            return typed(jump.value, scope[self.name_of(function.result.element)])
+            return typed(jump.value, (yield from self.value(function.result.element, scope)))
         return None
 
     def bind(self, parameter, given, scope):
-        element = self.name_of(parameter.type.element)
-        if element not in scope:
-            scope[element] = given.type or typed(given).type
-        if isinstance(given, Scalar):
-            given = typed(given, scope[element])
-        elif isinstance(given, Array):
-            given = given.but(name=parameter.name)
-            for dimension, extent in zip(parameter.type.shape.dimensions, given.shape, strict=True):
-                if name := self.name_of(dimension.extent):
-                    scope.setdefault(name, Scalar("index", extent))
-            if parameter.access == ir_pb2.ACCESS_OUT and not parameter.uninit:
-                builtins.call("fill", [], [given, make(given.type, 0)])
-        scope[parameter.name] = given
+        written = self.expressions[parameter.type.element].name
+        if not written.generics and written.name not in scope:
+            scope[written.name] = given.type or typed(given).type
+        element = yield from self.value(parameter.type.element, scope)
+        if not isinstance(given, Indexable):
+            return given if parameter.access else typed(given, element)
+        dimensions = parameter.type.shape.dimensions
+        if len(given.shape) != len(dimensions) or any(d.pack for d in dimensions):
+            given = given.unpacked or given
+        array = views.of_compounds(given.but(name=parameter.name), element)
+        if not parameter.type.HasField("shape"):
+            return array.element([]).load()
+        array = self.bind_dimensions(dimensions, array, scope)
+        if parameter.access == ir_pb2.ACCESS_OUT and not parameter.uninit:
+            builtins.call("fill", [], [array, zero(element)])
+        return array
+
+    def bind_dimensions(self, dimensions, array, scope):
+        """The axes of a pack `s` are kept under the name `..s`."""
+        names = [".." * d.pack + self.name_of(d.extent) for d in dimensions]
+        packs = [i for i, dimension in enumerate(dimensions) if dimension.pack]
+        counts, rank = [1] * len(names), len(array.shape)
+        if len(packs) == 2:
+            first, second = (scope.get(names[i]) for i in packs)
+            if first is not None:
+                counts[packs[0]] = len(first)
+            elif second is not None:
+                counts[packs[0]] = rank - len(second) - len(names) + 2
+            else:
+                counts[packs[0]] = scope["AXIS"].value % rank - packs[0]
+        if packs:
+            counts[packs[-1]] += rank - sum(counts)
+        axes = iter(array.shape)
+        for name, count in zip(names, counts, strict=True):
+            extents = [next(axes) for _ in range(count)]
+            if name.startswith(".."):
+                scope.setdefault(name, extents)
+            if name:
+                scope.setdefault(name.removeprefix(".."), Scalar("index", math.prod(extents)))
+        return views.pack(array, counts) if packs else array
 
     def launch(self, kernel, scope):
         counts = yield from self.numbers(kernel.groups, scope)
@@ -286,13 +422,20 @@ class Interpreter:
         value = (yield from self.value(declaration.value, scope)) if declaration.value else None
         if not declaration.HasField("type"):
             return value
-        dtype = scope[self.name_of(declaration.type.element)]
+        element = yield from self.value(declaration.type.element, scope)
         if not declaration.type.HasField("shape"):
-            return typed(value, dtype) if value else make(dtype, 0)
-        extents = [dimension.extent for dimension in declaration.type.shape.dimensions]
-        array = Array.zeros(dtype, *(yield from self.numbers(extents, scope)))
+            return typed(value, element) if value else zero(element)
+        dimensions, axes = declaration.type.shape.dimensions, []
+        for dimension in dimensions:
+            if dimension.pack:
+                axes.append(scope[".." + self.name_of(dimension.extent)])
+            else:
+                axes.append((yield from self.numbers([dimension.extent], scope)))
+        array = zeros(element, list(itertools.chain(*axes)))
+        if any(dimension.pack for dimension in dimensions):
+            array = views.pack(array, map(len, axes))
         if value:
-            items = value if isinstance(value, list) else [value] * len(array.buffer)
+            items = value if isinstance(value, list) else [value] * math.prod(array.shape)
             for place, item in zip(array.elements(), items, strict=True):
                 place.store(item)
         return array.but(name=declaration.name)
@@ -302,7 +445,9 @@ class Interpreter:
         if shared and node in scope[groups.SHARED]:
             return scope[groups.SHARED][node]
         value = yield from self.initial(declaration, scope)
-        if isinstance(value, Scalar):
+        if isinstance(value, Indexable):
+            value = value.but(name=declaration.name, shared=shared or value.shared)
+        elif isinstance(value, Scalar | Compound):
             fixed = declaration.kind == declaration.KIND_LET
             value = typed(value) if fixed else Place.holding(typed(value))
         if shared:
@@ -324,6 +469,6 @@ class Interpreter:
         ranges = []
         for counter in loop.counters:
             ranges.append((yield from self.span(counter.range, scope)))
-        for point in itertools.product(*ranges):
+        for number, point in enumerate(itertools.product(*ranges)):
             names = {c.name: Scalar("index", i) for c, i in zip(loop.counters, point, strict=True)}
-            groups.alone(self.block(loop.body, scope, names))
+            groups.alone(self.block(loop.body, scope, names | {groups.NUMBERS: (number, 0)}))

@@ -26,6 +26,10 @@ class Scalar(NamedTuple):
     type: str | None
     value: bool | int | float
 
+    def load(self):
+        """So that a value may stand where a place is read."""
+        return self
+
 
 def size_of(dtype):
     return np.dtype(_STORAGE[dtype]).itemsize
