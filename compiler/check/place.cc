@@ -72,7 +72,13 @@ void ForEachSlot(Context& c, const Place& place, const Data& data,
 Value Parts(const Value& base, const Type& type, const std::vector<int>& parts) {
   if (const auto* data = base.As<Data>()) {
     Data result = {type, {}};
-    for (const int part : parts) result.parts.push_back(data->parts[part]);
+    for (const int part : parts) {
+      result.parts.push_back(data->parts[part]);
+      if (data->literals.empty()) continue;
+      const Literal& literal = data->literals[part];
+      result.literals.push_back(data->real() ? Literal::Real(literal.AsDouble()) : literal);
+    }
+    if (type.scalar() && !result.literals.empty()) return result.literals[0];
     return result;
   }
   const Place& place = *base.As<Place>();

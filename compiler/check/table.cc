@@ -98,15 +98,23 @@ Value ListOf(Context& c, const v1::Expression::List& list) {
   std::vector<Operand> items;
   if (!Gather(c, list, 0, shape, items)) return {};
   Table::Contents contents;
+  bool firm = false;
+  std::vector<Literal> components;
   for (const Operand& item : items) {
     if (item.value.poison()) return {};
     const auto* data = item.value.As<Data>();
-    if (data != nullptr && !contents.element.known()) contents.element = data->type;
+    const bool loose = data != nullptr && !data->literals.empty();
+    if (data != nullptr && !firm) contents.element = data->type;
+    firm = firm || (data != nullptr && !loose);
+    if (loose) components.insert(components.end(), data->literals.begin(), data->literals.end());
     if (const auto* literal = item.value.As<Literal>()) contents.literals.push_back(*literal);
-    contents.real = contents.real || item.value.real();
+    contents.real = contents.real || (loose ? data->real() : item.value.real());
   }
   if (contents.literals.size() < items.size()) {
+    if (!firm && contents.real) contents.element.dtype = DType::kF32;
     const Type type = contents.element = NaturalType(contents);
+    if (components.size() != items.size() * type.size()) components.clear();
+    contents.literals = std::move(components);
     if (!RequireUniform(c, type, c.position)) return {};
     std::vector<Data> typed;
     for (const Operand& item : items) {
@@ -124,7 +132,10 @@ Value ListOf(Context& c, const v1::Expression::List& list) {
 
 std::optional<Table> TypedTable(Context& c, const Table& table, const Type& element) {
   const Table::Contents& contents = *table.contents;
-  if (contents.element.known() ? contents.element != element : !element.scalar()) {
+  const bool open = contents.element.known() ? !contents.literals.empty() &&
+                                                   contents.element.With(element.dtype) == element
+                                             : element.scalar();
+  if (!open && contents.element != element) {
     c.Error(c.position, "this list holds ", Name(NaturalType(contents)), ", but ", Name(element),
             " is needed; convert its elements");
     return std::nullopt;
@@ -135,8 +146,7 @@ std::optional<Table> TypedTable(Context& c, const Table& table, const Type& elem
   for (int64_t i = 0; i < count; ++i) {
     const int64_t at = table.start * element.size() + i;
     const std::optional<ir::Scalar> scalar =
-        contents.element.known() ? contents.scalars[at]
-                                 : Fit(c, contents.literals[at], element.dtype, c.position);
+        open ? Fit(c, contents.literals[at], element.dtype, c.position) : contents.scalars[at];
     if (!scalar) return std::nullopt;
     typed.scalars.push_back(*scalar);
   }

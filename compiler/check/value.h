@@ -108,7 +108,7 @@ struct Data {
 // A list of constants, or one of its rows. It belongs to no function.
 struct Table {
   struct Contents {
-    // Unknown while the elements are literals.
+    // Unknown while the elements are literals. Vectors of literals have both a type and `literals`.
     Type element;
     bool real = false;
     std::vector<Literal> literals;

@@ -105,6 +105,26 @@ def test_lengths_and_inverses(device, size, dtype):
         assert found[name].buffer == pytest.approx(wanted[name].buffer, rel=error, abs=error / 50)
 
 
+def test_vectors_of_literals_take_the_type_of_their_place(device):
+    source = """
+    const DOWN = vec(0, -9.8);
+    const STEPS: [2]vec<f64, 2> = [vec(1, 0), vec(0.1, 0.3)];
+    kernel main(v: mut [6]vec<f64, 2>, wide: out []vec<u64, 2>) {
+      parallel i in 0..1 {
+        v[0] = DOWN;
+        v[1] += -vec(1, 3) * 0.1;
+        v[2] = vec(DOWN.y, length(vec<f64, 2>(vec(3, 4))));
+        v[3] = STEPS[i + 1];
+        v[4] = vec<f64, 2>(vec(0.7, 1));
+        v[5] = identity<f64, 2>() * vec(0.1, 2);
+        wide[] = vec(1 << 40, 1) * 2;
+      }
+    }"""
+    found = device.run(source, {"v": Array.zeros("f64", 6, 2), "wide": Array.zeros("u64", 2)})
+    assert found["v"].buffer == [0, -9.8, -0.1, -3 * 0.1, -9.8, 5, 0.1, 0.3, 0.7, 1, 0.1, 2]
+    assert found["wide"].buffer == [1 << 41, 2]
+
+
 def test_structs(device):
     source = """
     struct Body { at: vec<i32, 2>, mass: i32 }

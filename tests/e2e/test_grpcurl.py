@@ -36,6 +36,11 @@ def call(daemon, method, request, *flags):
     return messages(done.stdout)
 
 
+def test_the_library_needs_no_source(daemon):
+    first, _ = call(daemon, "Run", {"entry": "std.softmax", "values": {"x": [3, 3]}})
+    assert first["array"]["values"] == [0.5, 0.5]
+
+
 def test_the_documented_command(daemon):
     command = AS_DOCUMENTED.replace("7450", daemon.address.split(":")[1])
     first, last = messages(subprocess.check_output(command, shell=True, text=True))

@@ -2,9 +2,10 @@
 
 import re
 
+import grpc
 import numpy as np
 import pytest
-from harness import PATIENCE, ROOT, fails, pb
+from harness import PATIENCE, ROOT, error_info, fails, pb
 
 FILES = sorted(
     p for p in (ROOT / "compiler/std").glob("*.kiln") if p.stem not in ("math", "prelude")
@@ -92,6 +93,44 @@ def test_calls_from_different_lines_share_their_programs(daemon):
 def test_a_wrong_call_is_told_at_its_place(daemon, call, message):
     with fails("INVALID_ARGUMENT", f"test.kiln:{message}"):
         daemon.run(f"graph g(x: [n]f32, y: out [n]i32) {{\n  {call};\n}}", x=X[0])
+
+
+def test_private_kernels_count_under_the_name_that_was_called(daemon):
+    source = "graph g(x: [n]f32, y: out [n]f32) { std.cumsum(x, y); }"
+    result = daemon.run(source, x=np.ones(20_000, "f4"))
+    assert result["y"][-1] == 20_000
+    assert [kernel.name for kernel in result.done.kernels] == ["std.cumsum"]
+    assert not re.search(r'kernel="[^"]*\b_', daemon.scrape())
+
+
+@pytest.mark.parametrize(
+    ("calls", "start"),
+    [
+        (1, "test.kiln:2:1: in std.gather: "),
+        (2, "test.kiln: in std.gather, called on line 2 or 3: "),
+    ],
+)
+def test_a_fault_names_the_users_call_and_the_librarys_line(daemon, calls, start):
+    source = "graph g(x: [n]f32, at: [m]i32, y: out [m]f32) {\n" + "std.gather(x, at, y);\n" * calls
+    place = "(inside the library, at std/gather.kiln:"
+    with fails("OUT_OF_RANGE", f"{start}index 7 is out of range", place):
+        daemon.run(source + "}", x=X[0], at=[1, 7])
+    with pytest.raises(grpc.RpcError) as alone:
+        run_alone(daemon, "std.gather", x=[1, 2], indices=[7])
+    assert alone.value.details().startswith("std.gather: index 7")
+    assert "line" not in error_info(alone.value).metadata
+
+
+def test_what_the_library_asserts_of_its_arguments_is_a_refusal(daemon):
+    source = """graph g(x: [n]f32, top: out [4]f32, at: out [4]index) {
+      std.top_k(x, 4, top, at); }"""
+    with fails("INVALID_ARGUMENT", "test.kiln:2:7: std.top_k: k must not exceed"):
+        daemon.run(source, x=X[0])
+
+
+def test_a_type_outside_the_bound_names_the_entry(daemon):
+    with fails("INVALID_ARGUMENT", "test.kiln:1:39: error: T of std.softmax must be a float"):
+        daemon.run("graph g(x: [n]i32, y: out [n]i32) {   std.softmax(x, y); }", x=[1])
 
 
 def test_a_built_in_has_no_prefix(daemon):

@@ -163,6 +163,15 @@ TEST_F(ClientTest, SendsHostArraysOfAnySizeAndGetsThemBack) {
   }
 }
 
+TEST_F(ClientTest, RunsTheStandardLibraryFromAnyModule) {
+  const HostArray x(std::vector<float>{1, 2, 4}, {3});
+  const Module library = gpu.Library();
+  EXPECT_THAT(library.signatures(), Not(IsEmpty()));
+  EXPECT_THAT(library.Run("std.sum", {{"x", x}})["y"].ToVector<float>(), ElementsAre(7));
+  EXPECT_THAT(module.Run("std.sum", {{"x", x}})["y"].ToVector<float>(), ElementsAre(7));
+  EXPECT_THAT([&] { module.Run("std.summ"); }, Fails(Code::kInvalidArgument, "mean std.sum?"));
+}
+
 TEST_F(ClientTest, UploadsAndDownloadsEveryShape) {
   for (const Shape& shape : {Shape(), Shape(0), Shape(3, 0), Shape(1 << 19), Shape(3, 1'000'003)}) {
     std::vector<uint16_t> values(shape.elements());
