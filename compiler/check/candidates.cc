@@ -112,9 +112,15 @@ Value InlineCandidates(Context& c, const Invocation& call) {
   Choice choice = {.picks = std::vector(function.generics_size(), 0)};
   do {
     c.Spend(static_cast<int64_t>(c.session.items.size() + c.session.reported.size()) / 8);
+    if (++c.candidates > kMaxEntryCandidates) {
+      c.Stop(absl::StrCat("the calls of ", c.plan.name, " have more than ", kMaxEntryCandidates,
+                          " candidates in all; fix some constants, or shorten their lists"));
+      return {};
+    }
     ErrorState before(c);
     fork.Begin();
     ir::Block block = LowerCandidate(c, call, choice);
+    if (c.candidates > kMaxEntryCandidates) return {};
     if (c.failed()) {
       const std::string* error = FirstErrorSince(c, before.diagnostics());
       tuning.skipped.push_back({choice.constants, error ? *error : "it does not compile"});
@@ -140,7 +146,8 @@ Value InlineCandidates(Context& c, const Invocation& call) {
   if (blocks.empty()) {
     const size_t known = c.session.diagnostics.size();
     std::move(*first_failure).Restore(c);
-    if (std::string* error = FirstErrorSince(c, known); error != nullptr && !c.session.checking) {
+    std::string* error = FirstErrorSince(c, known);
+    if (error != nullptr && !c.session.checking && !error->ends_with(" is left")) {
       absl::StrAppend(error, "; no candidate of ", function.name(), " is left");
     }
     return {};

@@ -250,6 +250,7 @@ struct Context {
   int exits = 0;
   // While a candidate is lowered: the region that all its runs reach, if one is open.
   std::optional<int> certain_region;
+  int candidates = 0;
 };
 
 // Ends the names that are declared during its life.

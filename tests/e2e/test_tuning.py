@@ -175,6 +175,14 @@ def test_none_is_left(daemon):
         daemon.run(GROUP.format("8, 12", "60000"), y=zeros(4))
 
 
+def test_tuned_calls_that_multiply_are_refused(daemon):
+    source = "graph f0() {}"
+    for depth in range(1, 30):
+        source += f"graph f{depth}<const A in [1, 2, 3, 4]>() {{ f{depth - 1}(); }}"
+    with fails("INVALID_ARGUMENT", "more than 4096 candidates in all"):
+        daemon.run(source, "f29")
+
+
 def test_an_assertion_that_a_run_may_pass_by_skips_nothing(daemon):
     source = """kernel k<const A in [1, 2]>(x: mut [n]i32) {
       if n > 9 { assert(false); }
