@@ -8,7 +8,7 @@ import urllib.request
 
 import pytest
 from harness import ROOT, Daemon, fails, wait_until
-from sources import BUMP, GATHER, REPEAT
+from sources import BUMP, GATHER, REPEAT, TUNED
 
 
 def test_each_launch_is_counted_and_timed(daemon):
@@ -43,6 +43,7 @@ def test_runs_faults_bytes_and_memory(daemon, workspace):
     assert daemon.metric("kiln_device_healthy", device="vulkan:0") == 1
     assert daemon.metric("kiln_workspaces") >= 1
 
+    daemon.run(TUNED, x=[0])
     served = set(re.findall(r"^# TYPE (kiln_\w+)", daemon.scrape(), re.MULTILINE))
     documented = re.findall(
         r"^\| `(kiln_\w+)`", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE
