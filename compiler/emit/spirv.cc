@@ -4,7 +4,6 @@
 #include <glslang/Public/ShaderLang.h>
 #include <glslang/SPIRV/GlslangToSpv.h>
 
-#include <algorithm>
 #include <spirv-tools/libspirv.hpp>
 
 #include "absl/strings/str_cat.h"
@@ -12,14 +11,13 @@
 namespace kiln::codegen {
 namespace {
 
-constexpr size_t kHeaderWords = 5;
-// An instruction's first word has its length above its opcode.
-constexpr uint32_t kTypeFloat = 3U << 16 | 22;
-
 // The execution mode SignedZeroInfNanPreserve holds for one width of float, and glslang keeps only
 // one mode of a kind. So the one for 32 bits is repeated here for each other width in the module.
 void PreserveEveryWidth(std::vector<uint32_t>& spirv) {
+  constexpr size_t kHeaderWords = 5;
+  // An instruction's first word has its length above its opcode.
   constexpr uint32_t kExecutionMode = 4U << 16 | 16;
+  constexpr uint32_t kTypeFloat = 3U << 16 | 22;
   constexpr uint32_t kPreserve = 4461;
   size_t mode = 0;
   std::vector<uint32_t> more;
@@ -30,24 +28,6 @@ void PreserveEveryWidth(std::vector<uint32_t>& spirv) {
     }
   }
   spirv.insert(spirv.begin() + static_cast<ptrdiff_t>(mode), more.begin(), more.end());
-}
-
-// `precise` does not reach conversions, and Mesa then drops the rounding of `f32(f16(x))`.
-void KeepConversions(std::vector<uint32_t>& spirv) {
-  constexpr uint32_t kDecorate = 3U << 16 | 71;
-  constexpr uint32_t kConvert = 4U << 16 | 115;
-  constexpr uint32_t kNoContraction = 42;
-  size_t decorations = 0;
-  std::vector<uint32_t> scalars;
-  std::vector<uint32_t> more;
-  for (size_t at = kHeaderWords; at < spirv.size(); at += spirv[at] >> 16) {
-    if (static_cast<uint16_t>(spirv[at]) == static_cast<uint16_t>(kDecorate)) decorations = at;
-    if (spirv[at] == kTypeFloat) scalars.push_back(spirv[at + 1]);
-    if (spirv[at] == kConvert && std::ranges::count(scalars, spirv[at + 1]) > 0) {
-      more.insert(more.end(), {kDecorate, spirv[at + 2], kNoContraction});
-    }
-  }
-  spirv.insert(spirv.begin() + static_cast<ptrdiff_t>(decorations), more.begin(), more.end());
 }
 
 }  // namespace
@@ -74,7 +54,6 @@ absl::StatusOr<std::vector<uint32_t>> CompileGlsl(const std::string& source) {
   options.disableOptimizer = true;
   glslang::GlslangToSpv(*program.getIntermediate(EShLangCompute), spirv, &options);
   PreserveEveryWidth(spirv);
-  KeepConversions(spirv);
 
   std::string problem;
   spvtools::SpirvTools tools(SPV_ENV_VULKAN_1_3);

@@ -51,10 +51,37 @@ Expr TowardsHalf(Expr value, DType half) {
   return value.As(DType::kF32);
 }
 
+// For each value, whether the kernel may compute with it: it does not just go to an array that is
+// never loaded, or into a tile.
+std::vector<bool> FindComputedWith(const ir::Kernel& kernel) {
+  std::vector<bool> loaded(kernel.types.size());
+  ir::Walk(kernel.body, [&](const Instruction& instruction) {
+    if (instruction.op == Op::kLoad) loaded[instruction.operands[0]] = true;
+  });
+  std::vector<bool> found(kernel.types.size());
+  ir::Walk(kernel.body, [&](const Instruction& instruction) {
+    const Op op = instruction.op;
+    if (op == Op::kYield || (op == Op::kStore && !loaded[instruction.operands[0]])) return;
+    for (const Value operand : instruction.operands) found[operand] = true;
+  });
+  return found;
+}
+
+// To a narrower float. Drivers skip the rounding if they see the result widened again, `precise` or
+// not. They lose sight of it when its sign bit is set once more, from the operand's.
+Expr RoundForGood(Expr wide, DType narrow) {
+  const Expr bits = ToBits(wide.As(narrow));
+  const Expr high = ToBits(wide) >> (ir::Bits(wide.dtype()) - ir::Bits(narrow));
+  return (bits | (high.As(bits.dtype()) & (int64_t{1} << (ir::Bits(narrow) - 1)))).BitsAs(narrow);
+}
+
 class TypeLowerer {
  public:
   explicit TypeLowerer(const ir::Kernel& kernel)
-      : kernel_(kernel), rewriter_(kernel), builder_(rewriter_.builder()) {}
+      : kernel_(kernel),
+        computed_with_(FindComputedWith(kernel)),
+        rewriter_(kernel),
+        builder_(rewriter_.builder()) {}
 
   ir::Kernel Run() {
     return rewriter_.Run([&](const Instruction& instruction) {
@@ -77,6 +104,10 @@ class TypeLowerer {
           builder_.dtype(operands[0]) != Kept(result).dtype) {
         const Expr bits(builder_, builder_.Emit(op, {builder_.dtype(operands[0])}, operands));
         return rewriter_.Replace(instruction, FromBits(result.dtype, bits));
+      }
+      if (op == Op::kCast && result.dtype == DType::kF32 &&
+          Old(instruction.operands[0]) == DType::kF64 && computed_with_[instruction.results[0]]) {
+        return rewriter_.Replace(instruction, RoundForGood({builder_, operands[0]}, DType::kF32));
       }
       return rewriter_.Replace(
           instruction, NeedsF32(instruction) ? ThroughF32(instruction, result.dtype)
@@ -114,6 +145,9 @@ class TypeLowerer {
     }
     const Expr wide(builder_, builder_.Emit(instruction.op, {IsHalf(result) ? DType::kF32 : result},
                                             std::move(operands), instruction.immediate));
+    if (result == DType::kF16 && computed_with_[instruction.results[0]]) {
+      return RoundForGood(wide, result);
+    }
     if (result != DType::kBF16) return wide.As(result);
     // To nearest, ties to even. That could carry a NaN into infinity.
     const Expr bits = wide.BitsAs(DType::kU32);
@@ -122,6 +156,7 @@ class TypeLowerer {
   }
 
   const ir::Kernel& kernel_;
+  const std::vector<bool> computed_with_;
   Rewriter rewriter_;
   ir::Builder& builder_;
 };

@@ -25,8 +25,9 @@ def evaluate(workspace, text, dtype, **operands):
     return workspace.run(source, **arrays)["r"].tolist()
 
 
-def test_a_round_trip_through_f16_rounds(workspace):
-    assert evaluate(workspace, "f32(f16(x))", "f4", x=[1.0001, 2049]) == [1, 2048]
+def test_a_round_trip_through_a_narrower_float_rounds(workspace):
+    assert evaluate(workspace, "f32(f16(x))", "f4", x=[1.0001, -2049]) == [1, -2048]
+    assert evaluate(workspace, "f64(f32(x))", "f8", x=[1 + 1e-9, -(2**24) - 1]) == [1, -(2**24)]
 
 
 MATMUL = """kernel main(a: [m, k]f32, b: [k, n]f32, c: out [m, n]f32) {
