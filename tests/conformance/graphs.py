@@ -29,8 +29,16 @@ APART = {
     "scatter": "b: mut [n]i32) { parallel i in 0..n { b[floor_mod(index(a[i]), n)] += k; } }",
     "risky": "b: out [n]i32) { parallel i in 0..n { b[i] = a[i + index(k / 9)]; } }",
 }
+PLANES = {
+    "tilt": "b: out [h, w]i32) { parallel r in 0..h, c in 0..w { b[r, c] = a[r, c] + i32(r); } }",
+    "pile": "b: mut [h, w]i32) { parallel r in 0..h, c in 0..w { b[r, c] += a[r, c] * 3; } }",
+    "turn": "b: mut [h, w]i32) { parallel r in 0..h, c in 0..w { b[r, c] = a[h - 1 - r, c]; } }",
+    "fold": "b: mut [h, w]i32) { parallel r in 0..h, c in 0..w { b[0, c] += a[r, c]; } }",
+    "both": "b: mut [h, w]i32) { parallel c in 0..w { b[0, c] += a[1, c]; b[1, c] = a[0, c]; } }",
+}
 KERNELS = "\n".join(
     [f"kernel {name}(k: i32, a: [n]i32, {rest}" for name, rest in (IN_PLACE | APART).items()]
+    + [f"kernel {name}(a: [h, w]i32, {rest}" for name, rest in PLANES.items()]
     + ["kernel total(a: [n]i32, s: out []i32) { parallel i in 0..n { s[] += a[i]; } }"]
 )
 
@@ -45,7 +53,7 @@ class Graph:
         self.arguments = {name: self.array(n) for name in "xyz"}
         self.arguments |= {"m": self.array(2, n), "s": self.array(), "k": Scalar("i32", 3)}
         if random.random() < 0.3:
-            self.arguments["x"] = self.arguments["x"].slice([range(n - 1, -1, -1)])
+            self.arguments["x"] = self.arguments["x"].but(offset=max(n - 1, 0), strides=(-1,))
         body = self.block(["y", "z"], 0)
         self.source = (
             f"{KERNELS}\ngraph main(x: [n]i32, y: mut [n]i32, z: mut [n]i32, m: mut [2, n]i32,"
@@ -85,9 +93,21 @@ class Graph:
             return f"blend(k, {target}[0..n / 2], {target}[n - n / 2..n]);"
         if roll < 0.60:
             return f"shift(k, x, {choice(arrays)}[.. step -1]);"
-        if roll < 0.63:
+        if roll < 0.66:
+            return self.planes()
+        if roll < 0.70 and len(arrays) > 3:
+            return "swap({}, {});".format(*self.random.sample(arrays[2:], 2))
+        if roll < 0.73:
             self.last = choice(["x", *arrays])
         return self.call(arrays)
+
+    def planes(self):
+        """From `m` through a temporary of two axes, and back."""
+        self.count += 1
+        plane = f"u{self.count}"
+        there, back = self.random.choices(["copy", "copy", *PLANES], k=2)
+        first = self.random.choice(["", f"fill({plane}, k);", f"tilt(m, {plane});"])
+        return f"var {plane}: [2, n]i32; {first} {there}(m, {plane}); {back}({plane}, m);"
 
     def call(self, targets, names=None):
         """Mostly on the latest result, as a chain would."""

@@ -18,6 +18,14 @@ SEEDS = range(*map(int, os.environ.get("KILN_SEEDS", "0..16").split("..")))
 class FirstFaults(Interpreter):
     """A run may report only a fault of the first launch that has one."""
 
+    def call(self, call, node, scope):
+        if call.callee != "swap":
+            return (yield from super().call(call, node, scope))
+        # These graphs keep no view of a temporary, so exchanging the elements will do.
+        a, b = (scope[self.name_of(argument.value)].buffer for argument in call.arguments)
+        a[:], b[:] = b[:], a[:]
+        return None
+
     def parallel(self, loop, scope):
         if not self.faults:
             yield from super().parallel(loop, scope)
