@@ -2,11 +2,11 @@ find_package(Vulkan 1.3 REQUIRED)
 find_path(KILN_VMA_INCLUDE_DIR vk_mem_alloc.h PATH_SUFFIXES vma REQUIRED)
 
 kiln_library(kiln_backends
-  SOURCES discover.cc host.cc housekeeper.cc ordering.cc probe.cc
-          vulkan/capabilities.cc vulkan/context.cc vulkan/device.cc vulkan/frame.cc
-          vulkan/heap.cc vulkan/instance.cc vulkan/memory.cc
-          vulkan/pipeline.cc
-          vulkan/queues.cc vulkan/stop_flag.cc vulkan/vma.cc
+  SOURCES clock_keeper.cc discover.cc host.cc housekeeper.cc ordering.cc probe.cc
+          vulkan/capabilities.cc vulkan/command_buffer.cc vulkan/context.cc
+          vulkan/device.cc vulkan/frame.cc vulkan/heap.cc vulkan/instance.cc vulkan/memory.cc
+          vulkan/pipeline.cc vulkan/queues.cc vulkan/recordings.cc vulkan/script.cc
+          vulkan/stop_flag.cc vulkan/vma.cc
   LINK kiln_ir absl::any_invocable absl::cleanup absl::inlined_vector absl::log
        absl::synchronization Vulkan::Vulkan ${CMAKE_DL_LIBS})
 target_include_directories(kiln_backends SYSTEM PRIVATE "${KILN_VMA_INCLUDE_DIR}")

@@ -30,6 +30,8 @@ struct DeviceInfo {
   // Whether Stop reaches a kernel that has begun. If not, that kernel runs to its end.
   bool stops_running_kernels = false;
   ir::Target target;
+  // How many processors share out the groups of a dispatch; zero if it is not known.
+  int processors = 0;
   // The budget for all buffers, and the largest one.
   int64_t memory_bytes = 0;
   int64_t max_buffer_bytes = 0;
@@ -69,8 +71,10 @@ struct Dispatch {
   int phase = 0;
   int64_t base_group = 0;
   int64_t groups = 0;
-
-  friend bool operator==(const Dispatch&, const Dispatch&) = default;
+  // Dispatches that overlap share their interval in proportion to this, which is above zero.
+  float weight = 1;
+  // It overlaps no other dispatch, so its time is its own, and no later one's fault cuts it short.
+  bool alone = false;
 };
 
 // Transfers may have any offset and any length above zero.

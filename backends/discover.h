@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <string>
 #include <vector>
@@ -14,6 +15,10 @@ struct DiscoverOptions {
   bool validate = false;
   // Lowers each device's memory budget, if above zero.
   int64_t memory_limit_bytes = 0;
+  // How long after its last batch an NVIDIA card's clocks are held up, and for that a command which
+  // passes the UUID that is added to it to HoldClocks.
+  std::chrono::milliseconds hold_clocks = {};
+  std::vector<std::string> clock_holder;
 };
 
 struct Discovery {

@@ -22,17 +22,22 @@ class OrderedBuffer : public Buffer {
   // A queue's batches are numbered from 1, and so are the stretches between its barriers.
   struct Use {
     uint64_t batch = 0;
-    uint64_t stretch = 0;
+    // The last by a dispatch, and the last by any other command.
+    uint64_t kernel_stretch = 0;
+    uint64_t copy_stretch = 0;
   };
   std::array<Use, kQueueCount> last_use_;
   std::array<Use, kQueueCount> last_write_;
 };
 
+// One that orders only dispatches takes an H100 less than half the time of a full one.
+enum class Barrier : uint8_t { kNone, kKernels, kFull };
+
 struct Placement {
   // The batch's number on its queue.
   uint64_t number = 0;
-  // For each command, whether a barrier must come before it.
-  std::vector<bool> barriers;
+  // For each command, the barrier that must come before it.
+  std::vector<Barrier> barriers;
   // The last batch of the other queue that this one conflicts with, and the last that it shares a
   // buffer with. Zero is none.
   uint64_t starts_after = 0;
@@ -47,6 +52,11 @@ class Ordering {
  private:
   std::array<uint64_t, kQueueCount> batches_ = {0, 0};
   std::array<uint64_t, kQueueCount> stretch_ = {1, 1};
+  // The stretch that the last full barrier began.
+  std::array<uint64_t, kQueueCount> full_stretch_ = {1, 1};
+  // The last stretch that had a dispatch, and the last that had one which runs alone.
+  uint64_t kernel_stretch_ = 0;
+  uint64_t alone_stretch_ = 0;
 };
 
 }  // namespace kiln::backend

@@ -84,6 +84,7 @@ std::variant<Config, int> ReadConfig(int argc, char** argv) {
   std::string metrics_listen = "127.0.0.1:9450";
   std::string memory_limit;
   std::string cache_size = "1GiB";
+  double hold_clocks = 60;
   double stall_timeout = 60;
   double shutdown_grace = 3;
   bool insecure = false;
@@ -98,6 +99,7 @@ std::variant<Config, int> ReadConfig(int argc, char** argv) {
   app.add_option("--cache-dir", config.cache_directory,
                  "Where programs and tuning results are kept");
   app.add_option("--cache-size", cache_size, "The most that is kept there");
+  app.add_option("--hold-clocks", hold_clocks, "Seconds an NVIDIA card stays fast after work");
   app.add_option("--stall-timeout", stall_timeout, "Seconds a client may leave a stream idle");
   app.add_option("--shutdown-grace", shutdown_grace, "Seconds calls get to finish on SIGTERM");
   app.add_flag("--exit-with-stdin", config.exit_with_stdin, "End when standard input closes");
@@ -120,6 +122,7 @@ std::variant<Config, int> ReadConfig(int argc, char** argv) {
     if (!memory_limit.empty())
       config.memory_limit_bytes = ParseSize("--memory-limit", memory_limit);
     config.cache_bytes = ParseSize("--cache-size", cache_size);
+    config.hold_clocks = ToDuration("--hold-clocks", hold_clocks);
     config.stall_timeout = ToDuration("--stall-timeout", stall_timeout);
     config.shutdown_grace = ToDuration("--shutdown-grace", shutdown_grace);
   } catch (const CLI::ParseError& error) {

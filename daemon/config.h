@@ -28,6 +28,7 @@ struct Config {
   std::string cache_directory;
   int64_t cache_bytes = 0;
   int64_t memory_limit_bytes = 0;
+  std::chrono::milliseconds hold_clocks = {};
   std::chrono::milliseconds stall_timeout = {};
   std::chrono::milliseconds shutdown_grace = {};
 };

@@ -7,11 +7,13 @@
 #include <csignal>
 #include <future>
 #include <iostream>
+#include <string_view>
 #include <utility>
 
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "absl/log/log.h"
+#include "backends/clock_keeper.h"
 #include "backends/discover.h"
 #include "common/status.h"
 #include "daemon/config.h"
@@ -21,6 +23,9 @@
 
 namespace kiln::daemon {
 namespace {
+
+// `kilnd hold-clocks-of UUID` is the process that the daemon starts for --hold-clocks.
+constexpr std::string_view kClockHolderWord = "hold-clocks-of";
 
 // A descriptor that becomes readable on SIGTERM or SIGINT. Threads inherit the mask, so this must
 // come before the first of them.
@@ -46,9 +51,12 @@ void WaitForEnd(int signals, bool watch_stdin) {
 }
 
 absl::StatusOr<backend::Discovery> OpenDevices(const Config& config) {
-  KILN_ASSIGN_OR_RETURN(backend::Discovery discovery,
-                        backend::Discover({.validate = config.validate,
-                                           .memory_limit_bytes = config.memory_limit_bytes}));
+  KILN_ASSIGN_OR_RETURN(
+      backend::Discovery discovery,
+      backend::Discover({.validate = config.validate,
+                         .memory_limit_bytes = config.memory_limit_bytes,
+                         .hold_clocks = config.hold_clocks,
+                         .clock_holder = {"/proc/self/exe", std::string(kClockHolderWord)}}));
   const backend::DeviceInfo& first = discovery.devices.front()->info();
   if (!first.gpu && config.require_gpu) {
     return absl::FailedPreconditionError("--require-gpu: there is no usable GPU: " +
@@ -65,6 +73,15 @@ absl::StatusOr<backend::Discovery> OpenDevices(const Config& config) {
     LOG(WARNING) << "the default device is " << first.name << ", not a GPU: " << discovery.note;
   }
   return discovery;
+}
+
+int RunClockHolder(const std::string& uuid) {
+  const absl::Status status = backend::HoldClocks(uuid);
+  if (status.ok()) return 0;
+  std::cerr << "kilnd: warning: cannot hold the card's clocks, so launches with pauses between "
+               "them may be slow: "
+            << status.message() << '\n';
+  return 1;
 }
 
 absl::Status Serve(const Config& config) {
@@ -100,6 +117,9 @@ absl::Status Serve(const Config& config) {
 int main(int argc, char** argv) {
   absl::Status status;
   try {
+    if (argc == 3 && argv[1] == kiln::daemon::kClockHolderWord) {
+      return kiln::daemon::RunClockHolder(argv[2]);
+    }
     const auto config = kiln::daemon::ReadConfig(argc, argv);
     if (const int* exit_status = std::get_if<int>(&config)) return *exit_status;
     absl::InitializeLog();

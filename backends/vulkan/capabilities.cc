@@ -31,6 +31,15 @@ std::string FormatUuid(std::span<const uint8_t, VK_UUID_SIZE> bytes) {
   return text;
 }
 
+int CountProcessors(VkPhysicalDevice physical) {
+  VkPhysicalDeviceProperties2 properties{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
+  VkPhysicalDeviceShaderSMBuiltinsPropertiesNV processors{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
+  Prepend(properties.pNext, processors);
+  vkGetPhysicalDeviceProperties2(physical, &properties);
+  return static_cast<int>(processors.shaderSMCount);
+}
+
 void ChooseExtensions(Capabilities& device) {
   for (const VkExtensionProperties& offered :
        Enumerate(VkExtensionProperties{}, vkEnumerateDeviceExtensionProperties, device.physical,
@@ -39,6 +48,9 @@ void ChooseExtensions(Capabilities& device) {
          {VK_EXT_CONDITIONAL_RENDERING_EXTENSION_NAME, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME,
           VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME}) {
       if (std::string_view(name) == offered.extensionName) device.extensions.push_back(name);
+    }
+    if (std::string_view(VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME) == offered.extensionName) {
+      device.info.processors = CountProcessors(device.physical);
     }
   }
 }

@@ -6,6 +6,7 @@
 
 #include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
+#include "backends/clock_keeper.h"
 #include "backends/housekeeper.h"
 #include "backends/probe.h"
 #include "backends/vulkan/context.h"
@@ -19,7 +20,7 @@ namespace {
 
 // About 15 ms on an H100.
 constexpr uint32_t kProbeLooks = 100'000;
-// How long memory stays in the pool.
+// How long memory stays in the pool, and with a frame.
 constexpr auto kKeepTime = std::chrono::seconds(5);
 
 class VulkanDevice final : public Device {
@@ -28,7 +29,8 @@ class VulkanDevice final : public Device {
       : context_(std::move(instance), std::move(capabilities)) {}
   ~VulkanDevice() override { housekeeper_.Stop(); }
 
-  absl::Status Open() {
+  absl::Status Open(std::unique_ptr<ClockKeeper> clocks) {
+    clocks_ = std::move(clocks);
     KILN_RETURN_IF_ERROR(context_.Open());
     KILN_RETURN_IF_ERROR(queues_.Open());
     DeviceInfo& info = context_.capabilities.info;
@@ -63,7 +65,10 @@ class VulkanDevice final : public Device {
   }
 
   Ticket Submit(std::vector<Command> batch, Done done) override {
-    return queues_.Submit(std::move(batch), std::move(done));
+    const Ticket ticket = queues_.Submit(std::move(batch), std::move(done));
+    if (clocks_) clocks_->NoteWork();
+    housekeeper_.Notify();
+    return ticket;
   }
 
   void Stop(Ticket ticket) override { queues_.Stop(ticket); }
@@ -71,11 +76,15 @@ class VulkanDevice final : public Device {
  private:
   // Whether anything is still kept.
   bool Tidy() {
-    heap_.Trim(Heap::Clock::now() - kKeepTime);
-    return heap_.pooled() > 0;
+    const auto now = Heap::Clock::now();
+    heap_.Trim(now - kKeepTime);
+    const bool frames = queues_.Trim(now - kKeepTime);
+    const bool clocks = clocks_ && clocks_->Tidy(now);
+    return heap_.pooled() > 0 || frames || clocks;
   }
 
   Context context_;
+  std::unique_ptr<ClockKeeper> clocks_;
   Housekeeper housekeeper_{[this] { return Tidy(); }};
   Heap heap_{context_, housekeeper_};
   // Last, as the batches in flight use all the rest.
@@ -102,8 +111,14 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(std::shared_ptr<Instance> ins
       std::min(info.max_buffer_bytes, info.memory_bytes) / kAlignment * kAlignment;
   info.max_commands = kMaxCommands;
   info.max_transfer_bytes = kMaxTransferBytes;
+  std::unique_ptr<ClockKeeper> clocks;
+  if (capabilities.vendor_id == kNvidiaVendorId && options.hold_clocks.count() > 0) {
+    std::vector<std::string> command = options.clock_holder;
+    command.push_back(info.uuid);
+    clocks = std::make_unique<ClockKeeper>(std::move(command), options.hold_clocks);
+  }
   auto device = std::make_unique<VulkanDevice>(std::move(instance), std::move(capabilities));
-  KILN_RETURN_IF_ERROR(device->Open());
+  KILN_RETURN_IF_ERROR(device->Open(std::move(clocks)));
   return device;
 }
 

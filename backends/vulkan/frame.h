@@ -2,15 +2,16 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "backends/device.h"
 #include "backends/vulkan/context.h"
 #include "backends/vulkan/heap.h"
+#include "backends/vulkan/recordings.h"
+#include "backends/vulkan/script.h"
 #include "backends/vulkan/stop_flag.h"
-#include "compiler/emit/abi.h"
 
 namespace kiln::backend::vulkan {
 
@@ -18,7 +19,7 @@ inline constexpr int kMaxCommands = 2048;
 inline constexpr int64_t kMaxTransferBytes = 4 << 20;
 
 // All that one batch needs while it is in flight: a command buffer, timestamps, an abi::Status and
-// a share of the staging ring. It serves one batch after another: Record, run, Collect.
+// pinned memory for its transfers. It serves one batch after another: Prepare, run, Collect.
 class Frame {
  public:
   Frame(const Context& context, Heap& heap, int queue)
@@ -29,43 +30,42 @@ class Frame {
 
   absl::Status Open();
 
-  // Makes room for arguments that do not fit in push constants.
-  absl::Status ReserveArguments(std::span<const Command> batch);
-  // With `dispatches` off only the transfers and fills are recorded, and no room is needed.
-  absl::Status Record(std::span<const Command> batch, const std::vector<bool>& barriers,
-                      bool dispatches);
-  VkCommandBuffer commands() const { return commands_; }
+  // A batch that is `stopped` runs without its dispatches. If there is no memory for its transfers
+  // or arguments, neither transfers nor dispatches run, and the outcome says so. Fills are never
+  // left out, as that would lay old data bare.
+  absl::StatusOr<VkCommandBuffer> Prepare(std::span<const Command> batch,
+                                          std::span<const Barrier> barriers, bool stopped);
   // One thread at a time for the whole device, and not during Collect.
   void Stop() { stop_->Raise(); }
-  // Reads the results of the recorded batch, which the device has finished.
+  // Reads the results of the prepared batch, which the device has finished.
   absl::Status Collect(std::span<const Command> batch, Outcome& outcome);
+  // Between batches: frees what it keeps only for speed.
+  void Shed();
 
  private:
-  void RecordDispatch(const Dispatch& dispatch, uint32_t tag);
-  void RecordBarrier(VkPipelineStageFlags2 stages, VkAccessFlags2 accesses);
-  bool FitsPushConstants(const Dispatch& dispatch) const;
-  absl::Status CollectTimes(size_t commands, Outcome& outcome);
+  absl::Status Reserve(std::unique_ptr<Allocation>& memory, Allocation::Kind kind, int64_t bytes);
+  absl::Status CollectTimes(std::span<const Command> batch, Outcome& outcome);
   void CollectStatus(std::span<const Command> batch, Outcome& outcome);
-
-  // Lavapipe's vkGetQueryPoolResults waits for later batches too, so there the queue itself resets
-  // and copies the timestamps. A GPU's transfer queue can do neither.
-  bool queue_copies_times() const { return !context_.capabilities.info.gpu; }
 
   const Context& context_;
   Heap& heap_;
   const int queue_;
-  VkCommandPool pool_ = VK_NULL_HANDLE;
-  VkCommandBuffer commands_ = VK_NULL_HANDLE;
   VkQueryPool timestamps_ = VK_NULL_HANDLE;
-  // The data of the transfers in order, and at the end room for the timestamps.
-  std::unique_ptr<Allocation> staging_;
+  // Lavapipe's vkGetQueryPoolResults waits for later batches too, so there the queue copies the
+  // timestamps here. It is null on a GPU, whose transfer queue cannot.
+  std::unique_ptr<Allocation> times_;
   std::unique_ptr<Allocation> status_;
-  std::unique_ptr<Allocation> arguments_;
   std::unique_ptr<StopFlag> stop_;
 
-  // Of the batch that was recorded last. `bound_` is null if it had no dispatch.
-  VkPipeline bound_ = VK_NULL_HANDLE;
-  int64_t argument_bytes_ = 0;
+  // These grow as batches need them.
+  std::unique_ptr<Allocation> staging_;
+  std::unique_ptr<Allocation> arguments_;
+  std::optional<Recordings> recordings_;
+
+  // Of the batch that was prepared last.
+  Script script_;
+  absl::Status shortage_;
+  bool replayed_ = false;
 };
 
 }  // namespace kiln::backend::vulkan

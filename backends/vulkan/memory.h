@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <memory>
 
@@ -41,10 +42,15 @@ class Allocation {
   VkBuffer handle() const { return handle_; }
   int64_t bytes() const { return bytes_; }
   uint64_t address() const { return address_; }
+  // No other allocation of the process has had it.
+  uint64_t serial() const { return serial_; }
   char* mapped() const { return mapped_; }
 
  private:
+  static inline std::atomic<uint64_t> serials_ = 0;
+
   const Context& context_;
+  const uint64_t serial_ = ++serials_;
   int64_t bytes_;
   VkBuffer handle_ = VK_NULL_HANDLE;
   VmaAllocation memory_ = VK_NULL_HANDLE;

@@ -5,11 +5,15 @@
 #include <variant>
 
 #include "absl/strings/str_cat.h"
+#include "backends/poll.h"
 #include "backends/vulkan/api.h"
 #include "common/status.h"
 
 namespace kiln::backend::vulkan {
 namespace {
+
+// Recording this many takes longer than waking a thread.
+constexpr size_t kLongBatchCommands = 128;
 
 bool IsTransfer(const Command& command) {
   return std::holds_alternative<Upload>(command) || std::holds_alternative<Download>(command);
@@ -35,12 +39,13 @@ absl::Status Queues::Open() {
                                      .pNext = &type};
     KILN_RETURN_IF_ERROR(Check(vkCreateSemaphore(context_.device, &info, nullptr, &queue.timeline),
                                "create a semaphore"));
-    for (int i = 0; i < kFrames; ++i) {
-      queue.frames.push_back(std::make_unique<Frame>(context_, heap_, index));
-      KILN_RETURN_IF_ERROR(queue.frames.back()->Open());
+    for (Berth& berth : queue.berths) {
+      berth.frame = std::make_unique<Frame>(context_, heap_, index);
+      KILN_RETURN_IF_ERROR(berth.frame->Open());
     }
     queue.thread = std::thread([this, index] { Serve(index); });
   }
+  sender_ = std::thread([this] { SendLongBatches(); });
   return absl::OkStatus();
 }
 
@@ -53,6 +58,7 @@ Queues::~Queues() {
   for (Queue& queue : queues_) {
     if (queue.thread.joinable()) queue.thread.join();
   }
+  if (sender_.joinable()) sender_.join();
   if (context_.device == VK_NULL_HANDLE) return;
   vkDeviceWaitIdle(context_.device);
   for (const Queue& queue : queues_) vkDestroySemaphore(context_.device, queue.timeline, nullptr);
@@ -71,7 +77,11 @@ Device::Ticket Queues::Submit(std::vector<Command> batch, Device::Done done) {
   job.done = std::move(done);
   job.stopped = closing_;
   unfinished_[ticket] = &job;
-  SendReady();
+  if (job.commands.size() >= kLongBatchCommands) {
+    sender_wanted_ = true;
+  } else {
+    SendReady();
+  }
   return ticket;
 }
 
@@ -84,12 +94,28 @@ void Queues::Stop(Device::Ticket ticket) {
 
 void Queues::StopJob(Job& job) {
   job.stopped = true;
-  if (job.frame != nullptr) job.frame->Stop();
+  if (job.berth != nullptr) job.berth->frame->Stop();
 }
 
 absl::Status Queues::health() const {
   const absl::MutexLock lock(mutex_);
   return health_;
+}
+
+bool Queues::Trim(Heap::Clock::time_point before) {
+  const absl::MutexLock lock(mutex_);
+  bool left = false;
+  for (Queue& queue : queues_) {
+    for (Berth& berth : queue.berths) {
+      // After a loss the driver may not have finished with a frame that is free.
+      if (berth.last_used && *berth.last_used < before && !berth.taken && health_.ok()) {
+        berth.frame->Shed();
+        berth.last_used.reset();
+      }
+      left = left || berth.last_used.has_value();
+    }
+  }
+  return left && health_.ok();
 }
 
 // Any failure to send or to wait counts: later batches may depend on the one that failed.
@@ -108,19 +134,20 @@ void Queues::SendReady() {
 bool Queues::SendNext(int index) {
   Queue& queue = queues_[index];
   const uint64_t position = queue.sent - queue.retired;
-  if (queue.sending || position == queue.jobs.size() || queue.sent - queue.collected == kFrames) {
-    return false;
-  }
+  // Always the first that is free, as that is the likeliest to have a recording of the batch.
+  const auto berth = std::ranges::find(queue.berths, false, &Berth::taken);
+  if (queue.sending || position == queue.jobs.size() || berth == queue.berths.end()) return false;
   Job& job = queue.jobs[position];
   // Waiting on a batch that the driver does not have yet would hang if that one failed to go.
   if (job.placement.starts_after > queues_[1 - index].sent) return false;
   if (health_.ok()) {
-    Frame& frame = *queue.frames[job.placement.number % kFrames];
     const bool stopped = job.stopped;
-    job.frame = &frame;
+    berth->taken = true;
+    berth->last_used = Heap::Clock::now();
+    job.berth = &*berth;
     queue.sending = true;
     mutex_.unlock();
-    const absl::Status status = Send(index, job, frame, stopped);
+    const absl::Status status = Send(index, job, *berth->frame, stopped);
     mutex_.lock();
     queue.sending = false;
     job.running = status.ok();
@@ -130,15 +157,13 @@ bool Queues::SendNext(int index) {
   return true;
 }
 
-absl::Status Queues::Send(int index, Job& job, Frame& frame, bool stopped) {
-  // Transfers and fills run even so: a fill that was skipped would lay old data bare.
-  if (!stopped) job.status = frame.ReserveArguments(job.commands);
-  KILN_RETURN_IF_ERROR(
-      frame.Record(job.commands, job.placement.barriers, !stopped && job.status.ok()));
+absl::Status Queues::Send(int index, const Job& job, Frame& frame, bool stopped) {
+  KILN_ASSIGN_OR_RETURN(VkCommandBuffer buffer,
+                        frame.Prepare(job.commands, job.placement.barriers, stopped));
   const auto wait = TimelinePoint(queues_[1 - index].timeline, job.placement.starts_after);
   const auto signal = TimelinePoint(queues_[index].timeline, job.placement.number);
   const VkCommandBufferSubmitInfo commands{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_SUBMIT_INFO,
-                                           .commandBuffer = frame.commands()};
+                                           .commandBuffer = buffer};
   const VkSubmitInfo2 submit{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO_2,
                              .waitSemaphoreInfoCount = wait.value > 0 ? 1U : 0U,
                              .pWaitSemaphoreInfos = &wait,
@@ -149,15 +174,29 @@ absl::Status Queues::Send(int index, Job& job, Frame& frame, bool stopped) {
   return Check(vkQueueSubmit2(queues_[index].handle, 1, &submit, VK_NULL_HANDLE), "submit a batch");
 }
 
+// A callback on either queue's thread may still submit to the other.
+bool Queues::Over() const {
+  return closing_ &&
+         std::ranges::all_of(queues_, [](const Queue& queue) { return queue.jobs.empty(); });
+}
+
+void Queues::SendLongBatches() {
+  const auto wanted_or_over = [&] { return sender_wanted_ || Over(); };
+  for (;;) {
+    const absl::MutexLock lock(mutex_, absl::Condition(&wanted_or_over));
+    if (!std::exchange(sender_wanted_, false)) return;
+    SendReady();
+  }
+}
+
 void Queues::Serve(int index) {
   Queue& queue = queues_[index];
   const Queue& other = queues_[1 - index];
-  // A callback on the other thread may still submit to this queue.
-  const auto has_work_or_is_over = [&] {
-    return queue.sent > queue.retired || (closing_ && queue.jobs.empty() && other.jobs.empty());
-  };
+  const auto has_work_or_is_over = [&] { return queue.sent > queue.retired || Over(); };
   for (;;) {
     Job* job = nullptr;
+    // A graph that reads a result on every trip sends its next batch at once.
+    if (context_.capabilities.info.gpu) PollBriefly([&] { return queue.sent > queue.retired; });
     {
       const absl::MutexLock lock(mutex_, absl::Condition(&has_work_or_is_over));
       if (queue.jobs.empty()) return;
@@ -176,29 +215,38 @@ void Queues::Serve(int index) {
   }
 }
 
+absl::Status Queues::Await(const Queue& queue, uint64_t number) const {
+  if (context_.capabilities.info.gpu) {
+    PollBriefly([&] {
+      uint64_t reached = 0;
+      return vkGetSemaphoreCounterValue(context_.device, queue.timeline, &reached) != VK_SUCCESS ||
+             reached >= number;
+    });
+  }
+  const VkSemaphoreWaitInfo wait{.sType = VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO,
+                                 .semaphoreCount = 1,
+                                 .pSemaphores = &queue.timeline,
+                                 .pValues = &number};
+  return Check(vkWaitSemaphores(context_.device, &wait, UINT64_MAX), "wait for a batch");
+}
+
 Outcome Queues::Finish(Queue& queue, Job& job) {
   absl::Status status;
-  if (job.running) {
-    const VkSemaphoreWaitInfo wait{.sType = VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO,
-                                   .semaphoreCount = 1,
-                                   .pSemaphores = &queue.timeline,
-                                   .pValues = &job.placement.number};
-    status = Check(vkWaitSemaphores(context_.device, &wait, UINT64_MAX), "wait for a batch");
-  }
-  Frame* frame = nullptr;
+  if (job.running) status = Await(queue, job.placement.number);
+  Berth* berth = nullptr;
   {
     const absl::MutexLock lock(mutex_);
     unfinished_.erase(job.ticket);
-    frame = std::exchange(job.frame, nullptr);
+    berth = std::exchange(job.berth, nullptr);
   }
-  Outcome outcome{.status = job.status};
-  if (job.running && status.ok()) status = frame->Collect(job.commands, outcome);
+  Outcome outcome;
+  if (job.running && status.ok()) status = berth->frame->Collect(job.commands, outcome);
 
   const absl::MutexLock lock(mutex_);
   if (!status.ok()) Lose(status);
   if (!health_.ok())
     outcome = {.status = health_, .seconds = std::vector(job.commands.size(), 0.0)};
-  ++queue.collected;
+  if (berth != nullptr) berth->taken = false;
   SendReady();
   return outcome;
 }

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -18,9 +20,10 @@
 
 namespace kiln::backend::vulkan {
 
-// Takes batches from Device::Submit to their callbacks. Each queue has a ring of frames, a
-// timeline semaphore that counts its finished batches, and a thread that waits on that. A batch
-// that finds the ring full waits on the host, and is sent by the thread that frees its frame.
+// Takes batches from Device::Submit to their callbacks. Each queue has a few frames, a timeline
+// semaphore that counts its finished batches, and a thread that waits on that. A batch that finds
+// no frame free waits on the host, and is sent by the thread that frees one. A long batch is
+// recorded by a third thread, while the caller makes the next.
 class Queues {
  public:
   Queues(const Context& context, Heap& heap) : context_(context), heap_(heap) {}
@@ -34,9 +37,19 @@ class Queues {
   void Stop(Device::Ticket ticket);
   // kUnavailable from the moment that the device is lost.
   absl::Status health() const;
+  // Has the frames that were last used before that time shed their memory. Tells whether any other
+  // is left.
+  bool Trim(Heap::Clock::time_point before);
 
  private:
   static constexpr int kFrames = 4;
+
+  struct Berth {
+    std::unique_ptr<Frame> frame;
+    bool taken = false;
+    // Nothing once the frame has shed its memory.
+    std::optional<Heap::Clock::time_point> last_used;
+  };
 
   struct Job {
     Device::Ticket ticket = 0;
@@ -45,24 +58,23 @@ class Queues {
     Placement placement;
     bool stopped = false;
     // Set while a stop can still reach the device.
-    Frame* frame = nullptr;
+    Berth* berth = nullptr;
     // Whether the driver took it, and so will signal the semaphore.
     bool running = false;
-    absl::Status status;
   };
 
   struct Queue {
     // Constant once open.
     VkQueue handle = VK_NULL_HANDLE;
     VkSemaphore timeline = VK_NULL_HANDLE;
-    std::vector<std::unique_ptr<Frame>> frames;
     std::thread thread;
 
     // The rest is guarded by the mutex. Batch `retired + 1` is the first of `jobs`.
     std::deque<Job> jobs;
-    // The number of the last batch that was sent, that gave up its frame, and whose callback ran.
-    uint64_t sent = 0;
-    uint64_t collected = 0;
+    std::array<Berth, kFrames> berths;
+    // The number of the last batch that was sent, which is also polled without the mutex, and of
+    // the last whose callback ran.
+    std::atomic<uint64_t> sent = 0;
     uint64_t retired = 0;
     // One thread at a time records and sends, with the mutex released.
     bool sending = false;
@@ -70,8 +82,12 @@ class Queues {
 
   void SendReady() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool SendNext(int index) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status Send(int index, Job& job, Frame& frame, bool stopped) ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::Status Send(int index, const Job& job, Frame& frame, bool stopped)
+      ABSL_LOCKS_EXCLUDED(mutex_);
+  void SendLongBatches() ABSL_LOCKS_EXCLUDED(mutex_);
+  bool Over() const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
   void Serve(int index) ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::Status Await(const Queue& queue, uint64_t number) const;
   Outcome Finish(Queue& queue, Job& job) ABSL_LOCKS_EXCLUDED(mutex_);
   void Lose(const absl::Status& cause) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   static void StopJob(Job& job);
@@ -79,7 +95,9 @@ class Queues {
   const Context& context_;
   Heap& heap_;
   std::array<Queue, kQueueCount> queues_;
+  std::thread sender_;
   mutable absl::Mutex mutex_;
+  bool sender_wanted_ ABSL_GUARDED_BY(mutex_) = false;
   Ordering ordering_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<Device::Ticket, Job*> unfinished_ ABSL_GUARDED_BY(mutex_);
   Device::Ticket last_ticket_ ABSL_GUARDED_BY(mutex_) = 0;

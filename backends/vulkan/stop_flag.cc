@@ -16,43 +16,25 @@ absl::Status StopFlag::Open() {
   VkDevice device = context_.device;
   const VkFenceCreateInfo fence{.sType = VK_STRUCTURE_TYPE_FENCE_CREATE_INFO};
   KILN_RETURN_IF_ERROR(Check(vkCreateFence(device, &fence, nullptr, &written_), "create a fence"));
-  const VkCommandPoolCreateInfo pool{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
-                                     .queueFamilyIndex = context_.capabilities.stop_queue->family};
-  KILN_RETURN_IF_ERROR(
-      Check(vkCreateCommandPool(device, &pool, nullptr, &pool_), "create a command pool"));
-  const VkCommandBufferAllocateInfo buffer{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
-                                           .commandPool = pool_,
-                                           .commandBufferCount = 1};
-  KILN_RETURN_IF_ERROR(
-      Check(vkAllocateCommandBuffers(device, &buffer, &write_), "create a command buffer"));
-
-  const VkCommandBufferBeginInfo begin{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
-  KILN_RETURN_IF_ERROR(Check(vkBeginCommandBuffer(write_, &begin), "begin a stop"));
-  vkCmdFillBuffer(write_, status_.handle(), offsetof(abi::Status, stop), sizeof(uint32_t), 1);
-  // The host clears the word afterwards.
-  const VkMemoryBarrier2 barrier{.sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER_2,
-                                 .srcStageMask = VK_PIPELINE_STAGE_2_ALL_TRANSFER_BIT,
-                                 .srcAccessMask = VK_ACCESS_2_TRANSFER_WRITE_BIT,
-                                 .dstStageMask = VK_PIPELINE_STAGE_2_HOST_BIT,
-                                 .dstAccessMask = VK_ACCESS_2_HOST_WRITE_BIT};
-  const VkDependencyInfo dependency{.sType = VK_STRUCTURE_TYPE_DEPENDENCY_INFO,
-                                    .memoryBarrierCount = 1,
-                                    .pMemoryBarriers = &barrier};
-  vkCmdPipelineBarrier2(write_, &dependency);
-  return Check(vkEndCommandBuffer(write_), "record a stop");
+  return write_.emplace(device, context_.capabilities.stop_queue->family)
+      .Record([&](VkCommandBuffer commands) {
+        vkCmdFillBuffer(commands, status_.handle(), offsetof(abi::Status, stop), sizeof(uint32_t),
+                        1);
+        // The host clears the word afterwards.
+        RecordBarrier(commands,
+                      {VK_PIPELINE_STAGE_2_ALL_TRANSFER_BIT, VK_ACCESS_2_TRANSFER_WRITE_BIT},
+                      {VK_PIPELINE_STAGE_2_HOST_BIT, VK_ACCESS_2_HOST_WRITE_BIT});
+      });
 }
 
-StopFlag::~StopFlag() {
-  vkDestroyCommandPool(context_.device, pool_, nullptr);
-  vkDestroyFence(context_.device, written_, nullptr);
-}
+StopFlag::~StopFlag() { vkDestroyFence(context_.device, written_, nullptr); }
 
 void StopFlag::Raise() {
   // A sequentially consistent store also drains the processor's write-combining buffers.
   std::atomic_ref(reinterpret_cast<abi::Status*>(status_.mapped())->stop).store(1);
-  if (write_ == VK_NULL_HANDLE || sent_) return;
+  if (!write_ || sent_) return;
   const VkCommandBufferSubmitInfo commands{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_SUBMIT_INFO,
-                                           .commandBuffer = write_};
+                                           .commandBuffer = write_->handle()};
   const VkSubmitInfo2 submit{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO_2,
                              .commandBufferInfoCount = 1,
                              .pCommandBufferInfos = &commands};

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <optional>
+
 #include "absl/status/status.h"
+#include "backends/vulkan/command_buffer.h"
 #include "backends/vulkan/context.h"
 #include "backends/vulkan/memory.h"
 
@@ -25,9 +28,8 @@ class StopFlag {
  private:
   const Context& context_;
   const Allocation& status_;
-  VkCommandPool pool_ = VK_NULL_HANDLE;
-  // Null if the device has no queue for it.
-  VkCommandBuffer write_ = VK_NULL_HANDLE;
+  // Nothing if the device has no queue for it.
+  std::optional<CommandBuffer> write_;
   VkFence written_ = VK_NULL_HANDLE;
   bool sent_ = false;
 };

@@ -107,8 +107,8 @@ void LocalDaemon::Start(const fs::path& program) {
   posix_spawnattr_setsigmask(&attributes, &none);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
 
-  std::vector<std::string> words = {program, "--listen",         address(), "--metrics-listen",
-                                    "off",   "--exit-with-stdin"};
+  std::vector<std::string> words = {program, "--listen",      address(), "--metrics-listen",
+                                    "off",   "--hold-clocks", "0",       "--exit-with-stdin"};
   std::vector<char*> argv(words.size() + 1);
   std::ranges::transform(words, argv.begin(), [](std::string& word) { return word.data(); });
   pid_t pid = -1;

@@ -94,11 +94,15 @@ absl::Status Launcher::TakeOperands(const ir::Instruction& instruction) {
   for (const ir::ArrayParameter& array : kernel.arrays) {
     KILN_RETURN_IF_ERROR(TakeView(operands, array.rank()));
   }
-  return RefuseOverlaps(kernel.name, instruction.position.line, kernel.arrays, [&](int a, int b) {
-    const auto [answer, unknown] = may_be_identical_.try_emplace({instruction.immediate, a, b});
-    if (unknown) answer->second = analysis::MayBeIdentical(kernel, a, b);
-    return answer->second;
-  });
+  return absl::OkStatus();
+}
+
+bool Launcher::OperandsEqual(const Prepared& prepared) const {
+  const auto same = [](const codegen::ArrayArgument& a, const codegen::ArrayArgument& b) {
+    return a.buffer == b.buffer && a.layout == b.layout;
+  };
+  return prepared.program != nullptr && prepared.scalars == scalars_ &&
+         std::ranges::equal(prepared.arrays, arrays_, same);
 }
 
 Task<absl::StatusOr<const Program*>> Launcher::GetProgram(
@@ -119,31 +123,51 @@ Task<absl::StatusOr<const Program*>> Launcher::GetProgram(
   co_return programs.emplace_back(std::move(key), *std::move(program)).second.get();
 }
 
-Task<> Launcher::Launch(const ir::Instruction& instruction) {
-  const ir::Kernel& kernel = plan_->ir.kernels[instruction.immediate];
-  KILN_CO_RETURN_IF_ERROR(TakeOperands(instruction));
+Task<> Launcher::Prepare(const ir::Instruction& instruction, Prepared& prepared) {
+  const size_t index = instruction.immediate;
+  const uint32_t line = instruction.position.line;
+  const ir::Kernel& kernel = plan_->ir.kernels[index];
+  KILN_CO_RETURN_IF_ERROR(RefuseOverlaps(kernel.name, line, kernel.arrays, [&](int a, int b) {
+    const auto [answer, unknown] = may_be_identical_.try_emplace({index, a, b});
+    if (unknown) answer->second = analysis::MayBeIdentical(kernel, a, b);
+    return answer->second;
+  }));
   const codegen::LaunchArguments arguments = {scalars_, arrays_};
   codegen::Specialization specialization = codegen::Specialize(kernel, arguments);
   const Program* program = nullptr;
   std::optional<codegen::Launch> launch;
   while (!launch) {
-    KILN_CO_ASSIGN_OR_RETURN(program, co_await GetProgram(instruction.immediate, specialization));
+    KILN_CO_ASSIGN_OR_RETURN(program, co_await GetProgram(index, specialization));
     KILN_CO_ASSIGN_OR_RETURN(launch, codegen::Prepare(program->code, arguments));
     if (!std::exchange(specialization.optimistic, false) && !launch) {
       co_return absl::InternalError(absl::StrCat(kernel.name, ": no program takes the arguments"));
     }
   }
+  prepared.scalars = scalars_;
+  prepared.arrays = arrays_;
+  prepared.program = program;
+  prepared.launch = *std::move(launch);
+  co_return absl::OkStatus();
+}
+
+Task<> Launcher::Launch(const ir::Instruction& instruction) {
+  KILN_CO_RETURN_IF_ERROR(TakeOperands(instruction));
+  Prepared& prepared = prepared_[&instruction];
+  if (!OperandsEqual(prepared)) {
+    KILN_CO_RETURN_IF_ERROR(co_await Prepare(instruction, prepared));
+  }
+  const codegen::Launch& launch = prepared.launch;
 
   Storage scratch;
-  if (std::ranges::count(launch->slots, codegen::Launch::kScratch, &codegen::Launch::Slot::array) >
+  if (std::ranges::count(launch.slots, codegen::Launch::kScratch, &codegen::Launch::Slot::array) >
       0) {
     KILN_CO_ASSIGN_OR_RETURN(
         scratch, co_await recorder_.Allocate("the scratch memory of a launch", ir::DType::kU8,
-                                             std::span(&launch->scratch_bytes, 1)));
+                                             std::span(&launch.scratch_bytes, 1)));
   }
-  const bool idle = std::ranges::all_of(launch->phases, [](int64_t groups) { return groups == 0; });
-  backend::Dispatch dispatch = {.scalars = std::move(launch->scalars)};
-  for (const codegen::Launch::Slot& slot : launch->slots) {
+  const bool idle = std::ranges::all_of(launch.phases, [](int64_t groups) { return groups == 0; });
+  backend::Dispatch dispatch = {.scalars = launch.scalars};
+  for (const codegen::Launch::Slot& slot : launch.slots) {
     RunBuffer* buffer = slot.array == codegen::Launch::kScratch ? nullptr : buffers_[slot.array];
     dispatch.slots.push_back(
         {buffer ? buffer->buffer : scratch.buffer, slot.byte_offset, slot.written});
@@ -152,7 +176,7 @@ Task<> Launcher::Launch(const ir::Instruction& instruction) {
     }
   }
   const absl::Status status = co_await recorder_.Launch(
-      *program, std::move(dispatch), launch->phases, TallyFor(instruction.immediate));
+      *prepared.program, std::move(dispatch), launch.phases, TallyFor(instruction.immediate));
   recorder_.Release(scratch);
   co_return status;
 }

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "daemon/runtime/interpreter.h"
 #include "daemon/runtime/programs.h"
 #include "daemon/runtime/recorder.h"
@@ -39,6 +40,15 @@ class Launcher {
     KernelTally* tally = nullptr;
   };
 
+  // What an instruction's operands came to when it last ran. In a loop they are often the same.
+  struct Prepared {
+    std::vector<ir::Scalar> scalars;
+    // Their buffers may be gone, and tell only which of the views shared one.
+    std::vector<codegen::ArrayArgument> arrays;
+    const Program* program = nullptr;
+    codegen::Launch launch;
+  };
+
   // Takes a view from the front of `operands`, into `arrays_` and `buffers_`.
   absl::Status TakeView(std::span<const ir::Value>& operands, int rank);
   absl::Status RefuseCall(const ir::Instruction& instruction);
@@ -47,6 +57,9 @@ class Launcher {
   template <typename Arrays, typename MayBeIdentical>
   absl::Status RefuseOverlaps(const std::string& callee, uint32_t line, const Arrays& arrays,
                               const MayBeIdentical& may_be_identical) const;
+  bool OperandsEqual(const Prepared& prepared) const;
+  // From the operands at hand.
+  Task<> Prepare(const ir::Instruction& instruction, Prepared& prepared);
   Task<absl::StatusOr<const Program*>> GetProgram(size_t kernel,
                                                   const codegen::Specialization& specialization);
   KernelTally* TallyFor(size_t kernel);
@@ -59,6 +72,7 @@ class Launcher {
   Recorder& recorder_;
 
   std::vector<KernelState> kernels_;
+  absl::flat_hash_map<const ir::Instruction*, Prepared> prepared_;
   std::map<std::string, KernelTally> tallies_;
   std::vector<std::string> tally_order_;
   std::map<std::tuple<size_t, int, int>, bool> may_be_identical_;

@@ -238,10 +238,11 @@ Task<Cache<Program>::Result> Programs::GetProgram(Job& job, std::shared_ptr<cons
                                                   codegen::Specialization specialization,
                                                   Scheduler& device,
                                                   absl::AnyInvocable<void()> on_miss) {
-  auto [key, make] = Recipe(job, std::move(plan), kernel, std::move(specialization), device);
+  // GCC 15 mishandles a structured binding in a coroutine.
+  auto recipe = Recipe(job, std::move(plan), kernel, std::move(specialization), device);
   Cache<Program>::Result program =
-      co_await programs_.Get(job, key, std::move(make), std::move(on_miss));
-  if (program.ok()) disk_.Touch(key, (*program)->last_use);
+      co_await programs_.Get(job, recipe.first, std::move(recipe.second), std::move(on_miss));
+  if (program.ok()) disk_.Touch(recipe.first, (*program)->last_use);
   co_return program;
 }
 

@@ -1,9 +1,11 @@
 #include "daemon/runtime/recorder.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <utility>
 
+#include "backends/poll.h"
 #include "daemon/runtime/values.h"
 #include "daemon/runtime/views.h"
 
@@ -24,8 +26,22 @@ constexpr double kUntimedSeconds = kBatchSeconds / 8;
 
 // A guess for a program that has not been timed.
 double SecondsPerThread(const backend::DeviceInfo& device) { return device.gpu ? 2.5e-10 : 2e-8; }
-// Fewer threads than this would leave part of the device idle.
-int64_t ThreadsToFill(const backend::DeviceInfo& device) { return device.gpu ? 1 << 20 : 1 << 12; }
+
+// Fewer groups than this would leave part of the device idle. A multiple of it gives each processor
+// the same number, in whole rounds whether it holds 1, 2, 3, 4, 6 or 8 groups of 256 at a time.
+int64_t GroupsToFill(const backend::DeviceInfo& device, int threads) {
+  if (device.processors == 0) return (device.gpu ? 1 << 20 : 1 << 12) / threads;
+  return int64_t{device.processors} * (6144 / std::bit_ceil<unsigned>(threads));
+}
+
+// A launch that fills the device for this long gains about a hundredth by overlapping, which is not
+// worth the loss of its exact time.
+constexpr double kAloneSeconds = 3e-4;
+
+bool SameWork(const backend::Dispatch& a, const backend::Dispatch& b) {
+  return a.pipeline == b.pipeline && a.phase == b.phase && a.base_group == b.base_group &&
+         a.groups == b.groups && a.slots == b.slots && a.scalars == b.scalars;
+}
 
 }  // namespace
 
@@ -147,23 +163,32 @@ Task<> Recorder::Launch(const Program& program, backend::Dispatch dispatch,
     tally->meter.Observe(0);
   }
   const double guess = SecondsPerThread(scheduler_.info()) * program.code.threads;
+  // A kernel that a later one's fault wound up could print what it never would have.
+  const bool speaks = std::ranges::any_of(program.code.sites,
+                                          [](const ir::Site& site) { return !site.text.empty(); });
   dispatch.pipeline = program.pipeline;
   for (int phase = 0; phase < phases.size(); ++phase) {
     std::atomic<float>& timing = program.SecondsPerGroup(phase, phases[phase]);
     for (int64_t base = 0; base < phases[phase];) {
       const double timed = timing.load(std::memory_order_relaxed);
       const int64_t groups = SizePiece(program, phases[phase] - base, timed > 0 ? timed : guess);
-      open_.estimated_seconds +=
-          timed > 0 ? timed * groups : std::max(guess * groups, kUntimedSeconds);
+      const double seconds = timed > 0 ? timed * groups : std::max(guess * groups, kUntimedSeconds);
+      const bool fills = groups >= GroupsToFill(scheduler_.info(), program.code.threads);
+      dispatch.weight = static_cast<float>(seconds);
+      dispatch.alone = timed == 0 || speaks || (fills && seconds >= kAloneSeconds);
       dispatch.phase = phase;
       dispatch.base_group = base;
       dispatch.groups = groups;
       base += groups;
+      if (EndsRepeats(dispatch)) KILN_CO_RETURN_IF_ERROR(co_await Flush());
+      open_.estimated_seconds += seconds;
       const bool last = base == phases[phase] && phase + 1 == phases.size();
       if (Add(last ? std::exchange(dispatch, {}) : dispatch,
               {Note::Kind::kDispatch, groups, &program, &timing, tally, last})) {
         KILN_CO_RETURN_IF_ERROR(co_await Flush());
       }
+      // The rest is then cut by a time and not by a guess.
+      if (timed == 0 && base < phases[phase]) KILN_CO_RETURN_IF_ERROR(co_await Drain());
     }
   }
   co_return absl::OkStatus();
@@ -172,22 +197,33 @@ Task<> Recorder::Launch(const Program& program, backend::Dispatch dispatch,
 int64_t Recorder::SizePiece(const Program& program, int64_t remaining,
                             double seconds_per_group) const {
   const backend::DeviceInfo& device = scheduler_.info();
-  const double worthwhile =
-      std::max({std::ceil(kBatchSeconds / seconds_per_group), 1.0,
-                std::ceil(static_cast<double>(ThreadsToFill(device)) / program.code.threads)});
+  const auto fill = static_cast<double>(GroupsToFill(device, program.code.threads));
+  const double worthwhile = fill * std::ceil(kBatchSeconds / seconds_per_group / fill);
   // The last piece takes the remainder too, so that none is too small to fill the device.
   const bool whole = static_cast<double>(remaining) < 2 * worthwhile;
   return std::min(whole ? remaining : static_cast<int64_t>(worthwhile), device.max_groups);
+}
+
+int64_t Recorder::MaxCommands() const {
+  return std::min<int64_t>(kFirstBatchCommands << std::min<int64_t>(batches_, 16),
+                           scheduler_.info().max_commands);
+}
+
+bool Recorder::EndsRepeats(const backend::Dispatch& next) {
+  const auto* first =
+      commands_.empty() ? nullptr : std::get_if<backend::Dispatch>(&commands_.front());
+  if (first == nullptr || !SameWork(*first, next)) return false;
+  // Only powers of two, so that the count stays the same while the times waver.
+  return std::has_single_bit(++open_.repeats) &&
+         (2 * std::ssize(commands_) > MaxCommands() || 2 * open_.estimated_seconds > kBatchSeconds);
 }
 
 bool Recorder::Add(backend::Command command, const Note& note) {
   commands_.push_back(std::move(command));
   open_.notes.push_back(note);
   const backend::DeviceInfo& device = scheduler_.info();
-  const int64_t most = kFirstBatchCommands << std::min<int64_t>(batches_, 16);
   // A batch that is not full has room for any one download.
-  return std::ssize(commands_) >= std::min<int64_t>(most, device.max_commands) ||
-         open_.estimated_seconds >= kBatchSeconds ||
+  return std::ssize(commands_) >= MaxCommands() || open_.estimated_seconds >= kBatchSeconds ||
          open_.transfer_bytes + kMaxChunkBytes > transfer_limit_ ||
          open_.released_bytes > std::min(kBatchReleasedBytes, device.memory_bytes / 8);
 }
@@ -237,7 +273,11 @@ Task<> Recorder::Abandon() {
 
 Task<> Recorder::RetireOldest() {
   const Submission& oldest = *submitted_.front().submission;
-  KILN_CO_RETURN_IF_ERROR(co_await job_.Until([&] { return oldest.done.load(); }));
+  const auto done = [&] { return oldest.done.load(); };
+  if (scheduler_.info().gpu && submitted_.front().estimated_seconds < backend::kPollTime.count()) {
+    backend::PollBriefly(done);
+  }
+  KILN_CO_RETURN_IF_ERROR(co_await job_.Until(done));
   Batch batch = std::move(submitted_.front());
   submitted_.pop_front();
   const backend::Outcome& outcome = oldest.outcome;

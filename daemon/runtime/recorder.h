@@ -104,6 +104,8 @@ class Recorder {
     double estimated_seconds = 0;
     int64_t transfer_bytes = 0;
     int64_t released_bytes = 0;
+    // How often its first command has come again.
+    uint32_t repeats = 0;
     Clock::time_point queued;
     std::shared_ptr<Submission> submission;
   };
@@ -116,6 +118,10 @@ class Recorder {
 
   // Null if there is none.
   std::shared_ptr<backend::Buffer> TakeReleased(int64_t bytes);
+  int64_t MaxCommands() const;
+  // Notes that `next` is to follow, and tells whether the open batch should end before it, so that
+  // a loop's batches come out equal and the device can replay them.
+  bool EndsRepeats(const backend::Dispatch& next);
   // True if the batch is now full.
   bool Add(backend::Command command, const Note& note);
   // How many of the `remaining` groups the next dispatch takes.

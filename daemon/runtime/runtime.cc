@@ -1,5 +1,7 @@
 #include "daemon/runtime/runtime.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -10,6 +12,9 @@ namespace kiln::daemon {
 namespace {
 
 constexpr auto kTick = std::chrono::milliseconds(200);
+// After this many ticks with no job the daemon is idle. By then the devices have let go of what
+// they keep.
+constexpr int kTicksToIdle = 35;
 
 absl::Status ShuttingDown() {
   return Error(absl::StatusCode::kUnavailable, "SHUTTING_DOWN", "the daemon is shutting down");
@@ -46,6 +51,7 @@ std::shared_ptr<Job> Runtime::StartJob(std::string tenant, std::string workspace
   const std::scoped_lock lock(mutex_);
   if (!admitting_) job->Cancel(ShuttingDown());
   jobs_.insert(job);
+  if (std::exchange(quiet_ticks_, 0) >= kTicksToIdle) idle_.notify_all();
   return job;
 }
 
@@ -82,11 +88,21 @@ void Runtime::SampleMetrics() {
 }
 
 void Runtime::Tick(const std::stop_token& stop) {
+  // The allocator otherwise keeps what starting, a large compile or a large request has freed.
+  malloc_trim(0);
   while (!stop.stop_requested()) {
-    workspaces_.DropExpired();
+    const Clock::time_point next_expiry = workspaces_.DropExpired();
     std::unique_lock lock(mutex_);
+    if (quiet_ticks_ >= kTicksToIdle) {
+      lock.unlock();
+      malloc_trim(0);
+      lock.lock();
+      idle_.wait_until(lock, stop, next_expiry, [&] { return quiet_ticks_ == 0; });
+      continue;
+    }
     for (const std::shared_ptr<Job>& job : jobs_) job->Wake();
     idle_.wait_for(lock, stop, kTick, [] { return false; });
+    if (jobs_.empty()) ++quiet_ticks_;
   }
 }
 

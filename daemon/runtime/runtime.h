@@ -59,6 +59,8 @@ class Runtime {
   std::condition_variable_any idle_;
   absl::flat_hash_set<std::shared_ptr<Job>> jobs_;
   bool admitting_ = true;
+  // Ticks since there last was a job.
+  int quiet_ticks_ = 0;
 
   ThreadPool pool_;
   std::jthread ticker_;

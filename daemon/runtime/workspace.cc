@@ -10,6 +10,8 @@ namespace {
 
 constexpr size_t kMaxArrayNameBytes = 256;
 constexpr size_t kMaxWorkspaceNameBytes = 64;
+// A lease that a call is holding has no end yet.
+constexpr auto kHeldRecheck = std::chrono::seconds(1);
 
 absl::Status CheckWorkspaceName(std::string_view name) {
   if (name.empty()) {
@@ -183,18 +185,25 @@ Clock::duration Workspaces::SetLease(Workspace& workspace, std::optional<Clock::
   return workspace.lease_;
 }
 
-void Workspaces::DropExpired() {
+Clock::time_point Workspaces::DropExpired() {
   // Declared before the lock, so that their memory is freed after it is released.
   std::vector<std::shared_ptr<Workspace>> expired;
   const Clock::time_point now = Clock::now();
+  Clock::time_point next = Clock::time_point::max();
   const std::scoped_lock lock(mutex_);
   std::erase_if(open_, [&](const auto& entry) {
     const Workspace& workspace = *entry.second;
-    if (workspace.calls_ > 0 || now < workspace.last_used_ + workspace.lease_) return false;
+    const Clock::time_point end =
+        workspace.calls_ > 0 ? now + kHeldRecheck : workspace.last_used_ + workspace.lease_;
+    if (now < end) {
+      next = std::min(next, end);
+      return false;
+    }
     LOG(INFO) << "the lease of workspace " << Quote(workspace.name_) << " ran out";
     expired.push_back(entry.second);
     return true;
   });
+  return next;
 }
 
 size_t Workspaces::size() const {

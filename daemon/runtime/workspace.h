@@ -129,7 +129,8 @@ class Workspaces {
   // Gives the lease that is then in force.
   Clock::duration SetLease(Workspace& workspace, std::optional<Clock::duration> lease);
 
-  void DropExpired();
+  // Gives the time at which the next lease runs out, if no call comes before.
+  Clock::time_point DropExpired();
   size_t size() const;
 
  private:

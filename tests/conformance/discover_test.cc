@@ -75,6 +75,7 @@ class FaultyDevice : public Device {
   explicit FaultyDevice(Device& real) : real_(real) {}
   const DeviceInfo& info() const override { return real_.info(); }
   int64_t memory_in_use() const override { return real_.memory_in_use(); }
+  int64_t memory_pooled() const override { return real_.memory_pooled(); }
   absl::StatusOr<BufferPtr> Allocate(int64_t bytes) override { return real_.Allocate(bytes); }
   absl::StatusOr<std::shared_ptr<Pipeline>> Load(const codegen::Program& program,
                                                  std::string* compiled) override {

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdlib>
 #include <span>
+#include <thread>
 
 #include "absl/cleanup/cleanup.h"
 #include "tests/conformance/fixture.h"
@@ -15,6 +16,7 @@ namespace {
 enum class Mishap : uint8_t {
   kNone,
   kNoMemory,
+  kNoMemoryUntilFree,
   kNoBarriers,
   kNoInt8,
   kNoMappedDeviceMemory,
@@ -24,6 +26,8 @@ enum class Mishap : uint8_t {
 
 std::atomic<Mishap> mishap = Mishap::kNone;
 std::atomic<size_t> cached_bytes = 0;
+std::atomic<int> polls = 0;
+std::atomic<int> waits = 0;
 
 auto Stage(Mishap staged) {
   mishap = staged;
@@ -38,14 +42,18 @@ extern "C" {
 decltype(vkAllocateMemory) __real_vkAllocateMemory;
 decltype(vkCmdPipelineBarrier2) __real_vkCmdPipelineBarrier2;
 decltype(vkCreatePipelineCache) __real_vkCreatePipelineCache;
+decltype(vkFreeMemory) __real_vkFreeMemory;
 decltype(vkGetPhysicalDeviceFeatures2) __real_vkGetPhysicalDeviceFeatures2;
 decltype(vkGetPhysicalDeviceMemoryProperties) __real_vkGetPhysicalDeviceMemoryProperties;
+decltype(vkGetSemaphoreCounterValue) __real_vkGetSemaphoreCounterValue;
 decltype(vkQueueSubmit2) __real_vkQueueSubmit2;
 decltype(vkWaitSemaphores) __real_vkWaitSemaphores;
 
 VkResult __wrap_vkAllocateMemory(VkDevice device, const VkMemoryAllocateInfo* info,
                                  const VkAllocationCallbacks* callbacks, VkDeviceMemory* memory) {
-  if (mishap == Mishap::kNoMemory) return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+  if (mishap == Mishap::kNoMemory || mishap == Mishap::kNoMemoryUntilFree) {
+    return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+  }
   return __real_vkAllocateMemory(device, info, callbacks, memory);
 }
 
@@ -58,6 +66,12 @@ VkResult __wrap_vkCreatePipelineCache(VkDevice device, const VkPipelineCacheCrea
                                       VkPipelineCache* cache) {
   cached_bytes = info->initialDataSize;
   return __real_vkCreatePipelineCache(device, info, callbacks, cache);
+}
+
+void __wrap_vkFreeMemory(VkDevice device, VkDeviceMemory memory,
+                         const VkAllocationCallbacks* callbacks) {
+  if (mishap == Mishap::kNoMemoryUntilFree) mishap = Mishap::kNone;
+  __real_vkFreeMemory(device, memory, callbacks);
 }
 
 void __wrap_vkGetPhysicalDeviceFeatures2(VkPhysicalDevice device,
@@ -84,6 +98,12 @@ void __wrap_vkGetPhysicalDeviceMemoryProperties(VkPhysicalDevice device,
   }
 }
 
+VkResult __wrap_vkGetSemaphoreCounterValue(VkDevice device, VkSemaphore semaphore,
+                                           uint64_t* value) {
+  ++polls;
+  return __real_vkGetSemaphoreCounterValue(device, semaphore, value);
+}
+
 VkResult __wrap_vkQueueSubmit2(VkQueue queue, uint32_t count, const VkSubmitInfo2* submits,
                                VkFence fence) {
   if (mishap == Mishap::kLostOnSubmit) return VK_ERROR_DEVICE_LOST;
@@ -92,6 +112,7 @@ VkResult __wrap_vkQueueSubmit2(VkQueue queue, uint32_t count, const VkSubmitInfo
 
 VkResult __wrap_vkWaitSemaphores(VkDevice device, const VkSemaphoreWaitInfo* info,
                                  uint64_t timeout) {
+  ++waits;
   const VkResult result = __real_vkWaitSemaphores(device, info, timeout);
   return mishap == Mishap::kLostOnWait ? VK_ERROR_DEVICE_LOST : result;
 }
@@ -122,6 +143,37 @@ TEST_P(DeviceTest, GoesOnAfterTheDriverRunsOutOfMemory) {
   EXPECT_EQ(device().memory_in_use(), 400);
   Execute({wide});
   EXPECT_EQ(Get(buffer), Iota(100));
+}
+
+TEST_P(DeviceTest, EmptiesThePoolWhenTheDriverRunsOutOfMemory) {
+  Reopen();
+  Allocate(64 << 20);
+  ASSERT_GE(device().memory_pooled(), 64 << 20);
+  const auto staged = Stage(Mishap::kNoMemoryUntilFree);
+  EXPECT_TRUE(device().Allocate(32 << 20).ok());
+  EXPECT_EQ(device().memory_pooled(), 32 << 20);
+}
+
+TEST_P(DeviceTest, ReportsATransferForWhichThereIsNoPinnedMemory) {
+  Reopen();
+  const BufferPtr buffer = Put({7});
+  const BufferPtr large = Allocate(1 << 20);
+  const auto staged = Stage(Mishap::kNoMemory);
+  const Outcome outcome = Start({Zero{buffer}, Download{large, 0, 1 << 20}}).outcome.get();
+  EXPECT_EQ(outcome.status.code(), absl::StatusCode::kResourceExhausted);
+  EXPECT_THAT(Get(buffer), ElementsAre(0));
+}
+
+TEST_P(DeviceTest, PollsAGpuBrieflyAndThenSleeps) {
+  const Dispatch spin = Spin(Allocate(4));
+  polls = 0;
+  waits = 0;
+  Pending pending = Start({spin});
+  while (waits == 0) std::this_thread::yield();
+  EXPECT_EQ(polls > 0, info().gpu);
+  EXPECT_EQ(pending.outcome.wait_for(std::chrono::seconds(0)), std::future_status::timeout);
+  device().Stop(pending.ticket);
+  pending.outcome.wait();
 }
 
 TEST_P(DeviceTest, TellsEveryWaiterThatItIsLost) {
