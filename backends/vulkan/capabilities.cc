@@ -46,7 +46,9 @@ void ChooseExtensions(Capabilities& device) {
                  nullptr)) {
     for (const char* name :
          {VK_EXT_CONDITIONAL_RENDERING_EXTENSION_NAME, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME,
-          VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME}) {
+          VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME, VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME,
+          VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME,
+          VK_KHR_WORKGROUP_MEMORY_EXPLICIT_LAYOUT_EXTENSION_NAME}) {
       if (std::string_view(name) == offered.extensionName) device.extensions.push_back(name);
     }
     if (std::string_view(VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME) == offered.extensionName) {
@@ -78,6 +80,9 @@ void ChooseFeatures(Capabilities& device) {
   KILN_REQUIRE(v13, maintenance4);
   KILN_REQUIRE(v13, subgroupSizeControl);
   KILN_REQUIRE(v13, synchronization2);
+  KILN_REQUIRE(shared, workgroupMemoryExplicitLayout);
+  KILN_REQUIRE(shared, workgroupMemoryExplicitLayout16BitAccess);
+  KILN_REQUIRE(shared, workgroupMemoryExplicitLayout8BitAccess);
   KILN_ENABLE(v10.features, shaderFloat64);
   KILN_ENABLE(v12, shaderBufferInt64Atomics);
   KILN_ENABLE(v12, shaderFloat16);
@@ -90,6 +95,8 @@ void ChooseFeatures(Capabilities& device) {
   KILN_ENABLE(atomics, shaderBufferFloat32Atomics);
   KILN_ENABLE(atomics, shaderSharedFloat32AtomicAdd);
   KILN_ENABLE(atomics, shaderSharedFloat32Atomics);
+  KILN_ENABLE(bf16, shaderBFloat16CooperativeMatrix);
+  KILN_ENABLE(bf16, shaderBFloat16Type);
   KILN_ENABLE(conditional, conditionalRendering);
   KILN_ENABLE(matrices, cooperativeMatrix);
 #undef KILN_REQUIRE
@@ -110,7 +117,10 @@ void ChooseFamilies(Capabilities& device) {
       }
     }
   };
-  add_first(VK_QUEUE_COMPUTE_BIT, ~0U);
+  // On a queue that can draw, all the groups on one of NVIDIA's multiprocessors have 48 KiB of
+  // shared memory between them.
+  add_first(VK_QUEUE_COMPUTE_BIT, ~VkQueueFlags{VK_QUEUE_GRAPHICS_BIT});
+  if (device.families.empty()) add_first(VK_QUEUE_COMPUTE_BIT, ~0U);
   if (device.families.empty()) device.missing.emplace_back("a compute queue with timestamps");
   add_first(VK_QUEUE_TRANSFER_BIT,
             VK_QUEUE_TRANSFER_BIT | VK_QUEUE_SPARSE_BINDING_BIT | VK_QUEUE_PROTECTED_BIT);
@@ -124,6 +134,8 @@ std::optional<ir::DType> ToDType(VkComponentTypeKHR type) {
   switch (type) {
     case VK_COMPONENT_TYPE_FLOAT16_KHR:
       return ir::DType::kF16;
+    case VK_COMPONENT_TYPE_BFLOAT16_KHR:
+      return ir::DType::kBF16;
     case VK_COMPONENT_TYPE_FLOAT32_KHR:
       return ir::DType::kF32;
     case VK_COMPONENT_TYPE_SINT8_KHR:
@@ -153,7 +165,9 @@ std::vector<ir::TileShape> TileShapes(VkInstance instance, const Capabilities& d
     const auto sum = ToDType(tile.CType);
     if (input && sum && tile.AType == tile.BType && tile.CType == tile.ResultType &&
         tile.scope == VK_SCOPE_SUBGROUP_KHR && tile.saturatingAccumulation == VK_FALSE &&
-        (input != ir::DType::kF16 || device.info.target.f16)) {
+        (input != ir::DType::kF16 || device.info.target.f16) &&
+        (input != ir::DType::kBF16 ||
+         device.features.bf16.shaderBFloat16CooperativeMatrix != VK_FALSE)) {
       shapes.push_back({static_cast<int>(tile.MSize), static_cast<int>(tile.NSize),
                         static_cast<int>(tile.KSize), *input, *sum});
     }
@@ -199,6 +213,7 @@ void DescribeShaders(const Properties& properties, Capabilities& device) {
   // A CPU runs its threads one after another, and reads the flag cheaply.
   if (!device.info.gpu) target.poll_interval = 1 << 13;
   target.lavapipe = properties.v12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE;
+  target.nvidia = properties.v12.driverID == VK_DRIVER_ID_NVIDIA_PROPRIETARY;
   target.shared_bytes = limits.maxComputeSharedMemorySize;
   target.push_constant_bytes = std::min(limits.maxPushConstantsSize, kMaxPushConstantBytes);
 }
@@ -232,6 +247,8 @@ VkPhysicalDeviceFeatures2* Features::Chain(const std::vector<const char*>& exten
   };
   link(VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME, atomics);
   link(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME, matrices);
+  link(VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME, bf16);
+  link(VK_KHR_WORKGROUP_MEMORY_EXPLICIT_LAYOUT_EXTENSION_NAME, shared);
   link(VK_EXT_CONDITIONAL_RENDERING_EXTENSION_NAME, conditional);
   return &v10;
 }

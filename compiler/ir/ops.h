@@ -79,6 +79,7 @@ enum class Op : uint8_t {
   // Cooperative matrices. A tile covers the last two axes of its array from the subscripts on;
   // with #1 its rows run along the last axis instead. Arithmetic and kCast take tiles too.
   kTileFill,    // tile = tile_fill value
+  kTilePart,    // tile = tile_part tile #number: a block of it, counting blocks in row-major order
   kTileLoad,    // tile = tile_load array, guard, subscripts... #transposed
   kTileStore,   // tile_store array, guard, subscripts..., tile #transposed
   kTileMulAdd,  // tile = tile_mul_add a, b, c
@@ -114,6 +115,8 @@ enum class Builtin : uint8_t {
   kPhase,
   // The groups of phase 0. MapToThreads replaces it.
   kGroupCount,
+  // A zero that the driver cannot know for one.
+  kHiddenZero,
 };
 
 // The types that an operation takes and gives. T is one type from the operation's set.
@@ -245,6 +248,7 @@ inline constexpr auto kOps = std::to_array<OpInfo>({
     {Op::kSubgroupReduce,  "subgroup_reduce",  Form::kRead},
     {Op::kSubgroupScan,    "subgroup_scan",    Form::kRead},
     {Op::kTileFill,        "tile_fill",        Form::kPure},
+    {Op::kTilePart,        "tile_part",        Form::kPure},
     {Op::kTileLoad,        "tile_load",        Form::kRead},
     {Op::kTileStore,       "tile_store",       Form::kEffect},
     {Op::kTileMulAdd,      "tile_mul_add",     Form::kRead},

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "compiler/ir/dtype.h"
+#include "compiler/ir/ir.h"
 
 namespace kiln::ir {
 
@@ -15,6 +16,11 @@ struct TileShape {
   int k = 0;
   DType input = DType::kF16;
   DType sum = DType::kF32;
+
+  Tile TileFor(Tile::Use use) const {
+    return {use, static_cast<uint16_t>(use == Tile::Use::kB ? k : m),
+            static_cast<uint16_t>(use == Tile::Use::kA ? k : n)};
+  }
 };
 
 // What the compiler knows of a device. Every device has 8-, 16- and 64-bit integers. The defaults
@@ -28,7 +34,8 @@ struct Target {
   bool atomic_i64 = true;
   // f32 atomic addition, likewise.
   bool atomic_add_f32 = true;
-  std::vector<TileShape> tiles = {{.m = 16, .n = 16, .k = 16}};
+  std::vector<TileShape> tiles = {{.m = 16, .n = 16, .k = 16},
+                                  {.m = 16, .n = 16, .k = 16, .input = DType::kBF16}};
 
   // Every program runs with subgroups of exactly this size.
   int subgroup_size = 32;
@@ -37,8 +44,9 @@ struct Target {
   int push_constant_bytes = 128;
   // About how many instructions a thread's loops run between two looks at the stop flag.
   int poll_interval = 1 << 18;
-  // Lavapipe has faults that are too dear to work around on every device.
+  // These drivers have faults that are too dear to work around on every device.
   bool lavapipe = false;
+  bool nvidia = false;
 };
 
 }  // namespace kiln::ir
