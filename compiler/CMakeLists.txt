@@ -23,6 +23,8 @@ kiln_library(kiln_codegen PRECOMPILE proto
     passes/map_to_threads.cc passes/narrow_indices.cc passes/normalize_loops.cc
     passes/poll_for_stop.cc passes/reduce_updates.cc passes/remove_dead_code.cc passes/rewriter.cc
     passes/vectorize.cc passes/zero_memory.cc
+    passes/avoid_driver_faults.cc passes/forward_variables.cc passes/narrow_barriers.cc
+    passes/promote_locals.cc passes/share_addresses.cc passes/split_tiles.cc
   LINK kiln_frontend glslang::glslang glslang::glslang-default-resource-limits SPIRV-Tools)
 # For build_id.cc.
 target_link_options(kiln_codegen INTERFACE LINKER:--build-id)

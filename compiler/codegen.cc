@@ -24,6 +24,8 @@ struct Pass {
 constexpr auto kPipeline = std::to_array<Pass>({
     // While the kernel still has its grid and its subscripts.
     {"ApplyFacts", ApplyFacts},
+    {"PromoteLocals", PromoteLocals},
+    {"ForwardVariables", ForwardVariables},
     {"ElideChecks", ElideChecks},
     {"MapTileArithmetic", MapTileArithmetic},
     {"ExpandMath", ExpandMath},
@@ -43,14 +45,18 @@ constexpr auto kPipeline = std::to_array<Pass>({
     {"LowerFaults", LowerFaults},
     {"LowerAtomics", LowerAtomics},
     {"LowerTypes", LowerTypes},
+    {"ShareAddresses", ShareAddresses},
     {"NarrowIndices", NarrowIndices},
     {"LowerArithmetic", LowerArithmetic},
     {"FormMultiplyAdds", FormMultiplyAdds},
+    {"NarrowBarriers", NarrowBarriers},
+    {"AvoidDriverFaults", AvoidDriverFaults},
     {"LocalizeExits", LocalizeExits},
     {"RemoveDeadCode", RemoveDeadCode},
 });
 
 absl::StatusOr<ir::ValidKernel> Lower(ir::Kernel kernel, const Context& context, bool revalidate) {
+  kernel = SplitTiles(kernel, context);
   KILN_RETURN_IF_ERROR(CheckSupport(kernel, context.target));
   for (const Pass& pass : kPipeline) {
     kernel = pass.run(kernel, context);
@@ -77,6 +83,7 @@ absl::StatusOr<Program> Compile(const ir::Kernel& kernel, const Specialization& 
                      .sites = lowered->sites,
                      .prologue = ExtractPrologue(lowered, arguments)};
   KILN_ASSIGN_OR_RETURN(program.spirv, CompileGlsl(glsl));
+  if (options.revalidate) KILN_RETURN_IF_ERROR(ValidateSpirv(program.spirv));
   program.full_subgroups =
       program.threads % target.subgroup_size == 0 &&
       analysis::Contains(lowered->body, [](const ir::Instruction& instruction) {

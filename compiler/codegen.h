@@ -33,7 +33,7 @@ struct Program {
 
 struct Options {
   bool keep_text = false;
-  // Validate after every pass, not only the last.
+  // Validate the IR after every pass, not only the last, and the SPIR-V too.
   bool revalidate = false;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <numeric>
 #include <ranges>
 
 namespace kiln::analysis {
@@ -13,6 +14,7 @@ using ir::Value;
 
 // Bounds the search for each proof, so that compile time stays linear.
 constexpr int kFuel = 64;
+constexpr int kGlancedAt = 4;
 constexpr int kMaxConditionDepth = 16;
 
 // Cancels the newest value of `goal` against a fact, giving a form that implies the goal when it
@@ -22,6 +24,16 @@ std::optional<Linear> Eliminate(const Linear& goal, const Linear& fact) {
   const int64_t known = fact.Coefficient(value);
   if ((known < 0) != (wanted < 0)) return std::nullopt;
   return Combine(goal, std::abs(known), fact, -std::abs(wanted), std::abs(known) - 1);
+}
+
+// The same goal with no common factor, which lets `Eliminate` round in its favour.
+Linear LowestTerms(Linear goal) {
+  int64_t factor = 0;
+  for (const auto& [value, coefficient] : goal.terms) factor = std::gcd(factor, coefficient);
+  if (factor <= 1) return goal;
+  for (auto& [value, coefficient] : goal.terms) coefficient /= factor;
+  goal.constant = (goal.constant / factor) - (goal.constant % factor < 0 ? 1 : 0);
+  return goal;
 }
 
 std::optional<Linear> Substitute(Linear goal, const Linear& replacement) {
@@ -136,7 +148,7 @@ void Prover::LearnCondition(Value condition, bool holds, int depth) {
 
 bool Prover::NotNegative(const Linear& form) const {
   int fuel = kFuel;
-  return Prove(form, fuel);
+  return Prove(LowestTerms(form), fuel);
 }
 
 bool Prover::Prove(const Linear& goal, int& fuel) const {
@@ -144,9 +156,14 @@ bool Prover::Prove(const Linear& goal, int& fuel) const {
   if (goal.terms.empty()) return false;
   const auto proves = [&](const std::optional<Linear>& simpler) {
     --fuel;
-    return fuel > 0 && simpler && Prove(*simpler, fuel);
+    return fuel > 0 && simpler && Prove(LowestTerms(*simpler), fuel);
   };
   const auto [value, coefficient] = goal.terms.back();
+  // A fact that settles it at once must not wait behind one that leads on a long search.
+  for (const Fact& fact : std::views::reverse(facts_[value]) | std::views::take(kGlancedAt)) {
+    const std::optional<Linear> rest = Eliminate(goal, fact.form);
+    if (rest && Bounds(*rest).low >= 0) return true;
+  }
   for (const Fact& fact : std::views::reverse(facts_[value])) {
     if (fuel <= 0) return false;
     if (proves(Eliminate(goal, fact.form))) return true;

@@ -68,22 +68,17 @@ bool MayLeave(const Instruction& instruction) {
          });
 }
 
-int SharedAlignment(const ir::Kernel& kernel) {
-  const auto is_tile = [](const ir::Type& type) { return type.kind == ir::Type::Kind::kTile; };
-  return std::ranges::any_of(kernel.types, is_tile) ? 16 : 8;
+int64_t SharedBytes(const Instruction& shared, const Values& values) {
+  int64_t bytes = ir::Bytes(values.type(shared.results[0]).dtype);
+  for (const Value extent : shared.operands) bytes *= *values.Constant(extent);
+  return (bytes + 15) / 16 * 16;
 }
 
 int64_t SharedBytes(const ir::Kernel& kernel) {
   const Values values(kernel);
-  const int alignment = SharedAlignment(kernel);
   int64_t total = 0;
   ir::Walk(kernel.body, [&](const Instruction& instruction) {
-    if (instruction.op != Op::kShared) return;
-    const ir::DType dtype = values.type(instruction.results[0]).dtype;
-    int64_t bytes = dtype == ir::DType::kBool ? 4 : ir::Bytes(dtype);
-    for (const Value extent : instruction.operands) bytes *= *values.Constant(extent);
-    // Each array may be padded to the alignment of the next.
-    total += (bytes + alignment - 1) / alignment * alignment;
+    if (instruction.op == Op::kShared) total += SharedBytes(instruction, values);
   });
   return total;
 }

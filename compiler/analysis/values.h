@@ -44,10 +44,9 @@ std::span<const ir::Value> Subscripts(const ir::Instruction& access, const Value
 const ir::Instruction& Grid(const ir::Kernel& kernel);
 // Control may leave from inside the instruction for somewhere other than its end.
 bool MayLeave(const ir::Instruction& instruction);
-// The shared memory that the kernel declares. Devices keep a bool there in four bytes.
+// The bytes of one kShared, and of all in the kernel. Each is padded to 16, the widest access.
+int64_t SharedBytes(const ir::Instruction& shared, const Values& values);
 int64_t SharedBytes(const ir::Kernel& kernel);
-// The most that a shared array's address must be a multiple of. Tiles need more than scalars.
-int SharedAlignment(const ir::Kernel& kernel);
 
 // Whether `test` holds for an instruction of the block, at any depth.
 template <typename Test>

@@ -218,6 +218,30 @@ Value TileMulAdd(Context& c, const Request& request) {
   return Data{sum, {c.b().Emit(Op::kTileMulAdd, sum.Part(0), operands)}};
 }
 
+Value TilePart(Context& c, const Request& request) {
+  const Data* whole = TileArgument(c, request, 0);
+  if (whole == nullptr) return {};
+  Type part = whole->type;
+  int64_t number = 0;
+  for (const int axis : {0, 1}) {
+    auto& size = axis == 0 ? part.rows : part.columns;
+    const auto wanted = ToConstant(c, request.generics[axis], "the size of a part", 1, size);
+    if (!wanted) return {};
+    if (size % *wanted != 0) {
+      return c.Error(request.generics[axis].position, "a ", Name(whole->type),
+                     " cannot be cut into parts of ", *wanted, axis == 0 ? " rows" : " columns",
+                     "; use a divisor of ", size);
+    }
+    const int64_t count = size / *wanted;
+    const auto at =
+        ToConstant(c, request.arguments[1 + axis], request.What(1 + axis), 0, count - 1);
+    if (!at) return {};
+    number = (number * count) + *at;
+    size = static_cast<int>(*wanted);
+  }
+  return Data{part, {c.b().Emit(Op::kTilePart, part.Part(0), whole->parts, number)}};
+}
+
 Value TileMap(Context& c, const Request& request) {
   const Unit& unit = *c.frame->unit;
   const Arguments& arguments = request.call.arguments();
@@ -279,7 +303,8 @@ Value DeviceQuery(Context& c, const Request& request) {
   }
   const auto found = std::ranges::find_if(target.tiles, [&](const ir::TileShape& shape) {
     return shape.input == type && shape.sum == sum &&
-           (sizes.empty() || sizes == std::vector<int64_t>{shape.m, shape.n, shape.k});
+           (sizes.empty() ||
+            (sizes[0] % shape.m == 0 && sizes[1] % shape.n == 0 && sizes[2] % shape.k == 0));
   });
   if (name == "has_tile") return ScalarData(c, c.b().Bool(found != target.tiles.end()));
   const ir::TileShape shape = found == target.tiles.end() ? ir::TileShape{} : *found;
@@ -333,6 +358,7 @@ constexpr auto kCooperativeBuiltins = std::to_array<Builtin>({
     {"subgroup_exclusive_xor(x)", Combine, kInGroup, Op::kXor},
     {"tile_load<Tile>(x, ..., row, column)", TileLoad, kInGroup},
     {"tile_store(x, ..., row, column, tile)", TileStore, kInGroup},
+    {"tile_part<M, N>(tile, i, j)", TilePart, kInGroup},
     {"tile_mul_add(a, b, c)", TileMulAdd, kInGroup},
     {.usage = "tile_map(f, tile, ...)",
      .lower = TileMap,

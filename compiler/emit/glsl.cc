@@ -1,8 +1,8 @@
 #include "compiler/emit/glsl.h"
 
+#include <bit>
 #include <map>
 #include <optional>
-#include <set>
 #include <string_view>
 #include <vector>
 
@@ -32,41 +32,17 @@ constexpr std::string_view kPreamble =
 constexpr std::string_view kPreserveSpecialValues =
     "spirv_execution_mode(capabilities = [4466], 4461, 32);\n";
 
-// Lavapipe loads from an address that all lanes share even where none of them runs, so a load
-// behind a failed test could crash the daemon. This zero, which it must take to differ between
-// lanes, is added to every load's offset.
-constexpr std::string_view kUnevenZero =
-    "int uneven_zero = int(gl_LocalInvocationIndex & uint(uint64_t(args.status)) & 1u);";
-
-// The same integer, in a form that the driver cannot see through: the address is even.
-std::string Hide(DType dtype, std::string_view value) {
-  return StrCat("(", value, " ^ ", TypeName(dtype), "(uint64_t(args.status) & 1ul))");
-}
-
-// NVIDIA's driver compiles two things wrongly in 64 bits. It takes a factor of 2^31 for -2^31. And
-// where it recognises an unsigned saturating sum or difference, which a program can spell with a
-// choice, a comparison, a minimum or a maximum, it may leave the high half undefined.
-bool MisleadsDriver(Op op, DType dtype, size_t position, std::optional<int64_t> constant) {
-  if (!ir::IsInteger(dtype) || ir::Bits(dtype) != 64) return false;
-  if (op == Op::kMul) return constant == int64_t{1} << 31;
-  if (op == Op::kShl) return position == 1 && constant == 31;
-  if (op == Op::kSelect || op == Op::kEqual || op == Op::kNotEqual)
-    return constant == 0 || constant == -1;
-  return (op == Op::kLess || op == Op::kLessEqual) && dtype == DType::kU64 && position == 1;
-}
-
 class GlslWriter {
  public:
   GlslWriter(const ir::Kernel& kernel, const Arguments& arguments)
       : kernel_(kernel),
         arguments_(arguments),
         values_(kernel),
-        shared_alignment_(analysis::SharedAlignment(kernel)),
+        shared_bytes_(analysis::SharedBytes(kernel)),
         names_(kernel.types.size()) {
     ir::Walk(kernel.body, [&](const Instruction& instruction) {
-      has_barriers_ |= instruction.op == Op::kBarrier;
-      if (instruction.op == Op::kLoad || instruction.op == Op::kTileLoad)
-        loaded_.insert(instruction.operands[0]);
+      orders_global_ |=
+          instruction.op == Op::kBarrier && (instruction.immediate & kSharedOnly) == 0;
     });
   }
 
@@ -74,8 +50,6 @@ class GlslWriter {
     const bool direct = abi::FitsPushConstants(arguments_.slots.size(), arguments_.scalar_bytes,
                                                target.push_constant_bytes);
     const std::string members = ReadArguments(direct ? "args." : "args.rest.");
-    uneven_loads_ = target.lavapipe;
-    if (uneven_loads_) Line(kUnevenZero);
     WriteBlock(kernel_.body);
 
     std::string text(kPreamble);
@@ -135,8 +109,8 @@ class GlslWriter {
   // The type of a pointer to `count` values in a slot.
   std::string Reference(const Instruction& slot, DType dtype, size_t count, bool array = false) {
     const bool written = slot.op == Op::kScratch || kernel_.arrays[slot.immediate].written;
-    // What one thread stores, another may load after a barrier.
-    const bool coherent = written && has_barriers_ && loaded_.contains(slot.results[0]);
+    // What one thread stores, another may load or overwrite after a barrier.
+    const bool coherent = written && orders_global_;
     const std::string_view access = coherent ? "coherent " : written ? "" : "restrict readonly ";
     const std::string layout =
         StrCat(array ? 16 : count * ir::Bytes(dtype), ") ", access, "buffer ");
@@ -151,22 +125,58 @@ class GlslWriter {
     return entry->second;
   }
 
-  // Addresses are computed here in 64 bits: a driver may index an array in 32.
+  // All of shared memory as an array of that type. Such blocks alias one another.
+  std::string SharedView(DType dtype, size_t count) {
+    const std::string type = TypeName(dtype, count);
+    const auto [entry, added] = shared_views_.try_emplace(type, StrCat("shared_", type));
+    if (added) {
+      absl::StrAppend(&declarations_, "shared Shared_", type, " { ", type, " ", entry->second, "[",
+                      shared_bytes_ / (count * ir::Bytes(dtype)), "]; };\n");
+    }
+    return entry->second;
+  }
+
+  // The subscript of an access, in units of `per` elements, for an array that starts at `start`.
+  std::string Subscript(const Instruction& access, int64_t start, int per) const {
+    const Value offset = access.operands[2];
+    const int64_t added = (start + Displacement(access)) / per;
+    // glslang refuses a constant subscript that is out of range, even where it is never reached.
+    if (const std::optional<int64_t> at = values_.Constant(offset)) {
+      const int64_t size = *values_.Constant(values_.Source(access.operands[0])->operands[0]);
+      const bool inside = *at >= -Displacement(access) && *at < size - Displacement(access);
+      return StrCat(inside ? (*at / per) + added : 0);
+    }
+    std::string text = StrCat("int(", names_[offset], ")");
+    if (per > 1) text = StrCat("(", text, " >> ", std::countr_zero<unsigned>(per), ")");
+    return added == 0 ? text : StrCat(text, " + ", added);
+  }
+
+  static int64_t Displacement(const Instruction& access) {
+    const bool plain = access.op == Op::kLoad || access.op == Op::kStore;
+    return plain ? static_cast<int64_t>(access.immediate) : 0;
+  }
+
+  std::string SharedSubscript(const Instruction& access, int bytes) const {
+    const int element = ir::Bytes(kernel_.types[access.operands[0]].dtype);
+    return Subscript(access, shared_starts_.at(access.operands[0]) / element, bytes / element);
+  }
+
   std::string Element(const Instruction& access, DType dtype, size_t count = 1,
                       bool array = false) {
     const Value memory = access.operands[0];
-    std::string offset = names_[access.operands[2]];
-    const bool global = kernel_.types[memory].kind == ir::Type::Kind::kGlobal;
-    // glslang refuses a constant subscript that is out of range, even where it is never reached.
-    if (const std::optional<int64_t> at = values_.Constant(access.operands[2]);
-        !global && at && (*at < 0 || at >= values_.Constant(values_.Source(memory)->operands[0]))) {
-      offset = "0";
+    const ir::Type type = kernel_.types[memory];
+    if (type.kind == ir::Type::Kind::kShared) {
+      return StrCat(SharedView(dtype, count), "[",
+                    SharedSubscript(access, count * ir::Bytes(dtype)), "]");
     }
-    if (uneven_loads_ && access.op == Op::kLoad) offset += " + uneven_zero";
-    if (!global) return StrCat(names_[memory], "[int(", offset, ")]");
+    if (type.kind != ir::Type::Kind::kGlobal) {
+      return StrCat(names_[memory], "[", Subscript(access, 0, 1), "]");
+    }
+    // Addresses are computed here in 64 bits: a driver may index an array in 32.
+    const int64_t added = Displacement(access) * ir::Bytes(type.dtype);
     return StrCat(Reference(*values_.Source(memory), dtype, count, array), "(", names_[memory],
-                  " + uint64_t(int64_t(", offset, ") * ", ir::Bytes(kernel_.types[memory].dtype),
-                  ")).v");
+                  " + uint64_t(int64_t(", names_[access.operands[2]], ") * ", ir::Bytes(type.dtype),
+                  ")", added == 0 ? "" : StrCat(" + uint64_t(", added, "l)"), ").v");
   }
 
   std::vector<std::string> Names(std::span<const Value> values) const {
@@ -191,17 +201,10 @@ class GlslWriter {
   void DeclareArray(const Instruction& declaration) {
     const Value array = declaration.results[0];
     const DType dtype = kernel_.types[array].dtype;
-    int64_t size = *values_.Constant(declaration.operands[0]);
-    if (declaration.op == Op::kShared && shared_alignment_ == kWideAccessBytes) {
-      // GLSL cannot ask for an alignment, but an array has it if the sizes of all the others do.
-      const int unit = kWideAccessBytes / (dtype == DType::kBool ? 4 : ir::Bytes(dtype));
-      size = (size + unit - 1) / unit * unit;
-    }
+    const int64_t size = *values_.Constant(declaration.operands[0]);
     const std::string text = StrCat(TypeName(dtype), " ", NewName(array), "[", size, "]");
     if (declaration.op == Op::kLocal) {
       Line(text, ";");
-    } else if (declaration.op == Op::kShared) {
-      absl::StrAppend(&declarations_, "shared ", text, ";\n");
     } else if (const auto [first, added] =
                    tables_.try_emplace(declaration.immediate, names_[array]);
                !added) {
@@ -243,13 +246,21 @@ class GlslWriter {
     const Value tile = loads ? access.results[0] : access.operands[3];
     const Value memory = access.operands[0];
     if (loads) Line(TypeName(kernel_.types[tile]), " ", NewName(tile), ";");
-    const std::string place =
-        kernel_.types[memory].kind == ir::Type::Kind::kGlobal
-            ? StrCat(Element(access, kernel_.types[tile].dtype, 1, true), ", 0u")
-            : StrCat(names_[memory], ", uint(", names_[access.operands[2]], ")");
+    const DType dtype = kernel_.types[memory].dtype;
+    const std::string place = kernel_.types[memory].kind == ir::Type::Kind::kGlobal
+                                  ? StrCat(Element(access, dtype, 1, true), ", 0u")
+                                  : StrCat(SharedView(dtype, 1), ", uint(",
+                                           SharedSubscript(access, ir::Bytes(dtype)), ")");
     Line(loads ? "coopMatLoad(" : "coopMatStore(", names_[tile], ", ", place, ", uint(",
          names_[access.operands.back()], "), gl_CooperativeMatrixLayout",
          access.immediate != 0 ? "ColumnMajor);" : "RowMajor);");
+  }
+
+  // Outside a tile, a bf16 is kept as its bits.
+  std::string AsElementOf(Value tile, Value scalar) const {
+    const DType dtype = kernel_.types[tile].dtype;
+    return dtype == DType::kBF16 ? glsl::Bitcast(dtype, DType::kU16, names_[scalar])
+                                 : names_[scalar];
   }
 
   void WriteTileMap(const Instruction& map) {
@@ -264,7 +275,8 @@ class GlslWriter {
     for (const Instruction& instruction :
          std::span(body.instructions).first(body.instructions.size() - 1))
       Write(instruction);
-    Line(result, "[", at, "] = ", names_[body.instructions.back().operands[0]], ";");
+    Line(result, "[", at, "] = ", AsElementOf(map.results[0], body.instructions.back().operands[0]),
+         ";");
     --depth_;
     Line("}");
   }
@@ -277,22 +289,6 @@ class GlslWriter {
       Line("if (", at, " != 0u) args.status.prints[", at, " + ", i,
            "u] = ", names_[print.operands[i]], ";");
     }
-  }
-
-  std::string Operation(const Instruction& instruction, std::vector<std::string> in) const {
-    const Op op = instruction.op;
-    const auto dtype = [&](size_t i) { return kernel_.types[instruction.operands[i]].dtype; };
-    for (size_t i = 0; i < in.size(); ++i) {
-      if (MisleadsDriver(op, dtype(i), i, values_.Constant(instruction.operands[i])))
-        in[i] = Hide(dtype(i), in[i]);
-    }
-    const ir::Type result =
-        instruction.results.empty() ? ir::Type() : kernel_.types[instruction.results[0]];
-    const std::string text =
-        glsl::Operation(instruction, result, in.empty() ? DType::kBool : dtype(0), in);
-    // Either operand of these may be the one that MisleadsDriver is about.
-    const bool extreme = (op == Op::kMin || op == Op::kMax) && result.dtype == DType::kU64;
-    return extreme ? Hide(result.dtype, text) : text;
   }
 
   void Write(const Instruction& instruction) {
@@ -308,6 +304,9 @@ class GlslWriter {
     const std::vector<std::string> in = Names(instruction.operands);
     switch (instruction.op) {
       case Op::kShared:
+        shared_starts_[out[0]] = shared_end_;
+        shared_end_ += analysis::SharedBytes(instruction, values_);
+        break;
       case Op::kLocal:
       case Op::kTable:
         DeclareArray(instruction);
@@ -330,6 +329,10 @@ class GlslWriter {
         break;
       case Op::kTileMap:
         WriteTileMap(instruction);
+        break;
+      case Op::kTileFill:
+        Define(out[0], StrCat(TypeName(kernel_.types[out[0]]), "(",
+                              AsElementOf(out[0], instruction.operands[0]), ")"));
         break;
       case Op::kSet:
         Line(in[0], " = ", in[1], ";");
@@ -360,10 +363,12 @@ class GlslWriter {
         Line(ir::Name(instruction.op), ";");
         break;
       case Op::kBarrier: {
-        const std::string_view scope =
-            instruction.immediate == kSubgroupOnly ? "gl_ScopeSubgroup, " : "gl_ScopeWorkgroup, ";
-        Line("controlBarrier(", scope, scope,
-             "gl_StorageSemanticsShared | gl_StorageSemanticsBuffer, gl_SemanticsAcquireRelease);");
+        const std::string_view scope = (instruction.immediate & kSubgroupOnly) != 0
+                                           ? "gl_ScopeSubgroup, "
+                                           : "gl_ScopeWorkgroup, ";
+        Line("controlBarrier(", scope, scope, "gl_StorageSemanticsShared",
+             (instruction.immediate & kSharedOnly) != 0 ? "" : " | gl_StorageSemanticsBuffer",
+             ", gl_SemanticsAcquireRelease);");
         break;
       }
       case Op::kFault:
@@ -374,8 +379,8 @@ class GlslWriter {
         WritePrint(instruction);
         break;
       default: {
-        const std::string expression = Operation(instruction, in);
-        out.empty() ? Line(expression, ";") : Define(out[0], expression);
+        const DType from = in.empty() ? DType::kBool : kernel_.types[instruction.operands[0]].dtype;
+        Define(out[0], glsl::Operation(instruction, kernel_.types[out[0]], from, in));
       }
     }
   }
@@ -383,15 +388,17 @@ class GlslWriter {
   const ir::Kernel& kernel_;
   const Arguments& arguments_;
   analysis::Values values_;
-  int shared_alignment_;
-  bool has_barriers_ = false;
+  int64_t shared_bytes_;
+  bool orders_global_ = false;
   bool has_tiles_ = false;
-  bool uneven_loads_ = false;
-  std::set<Value> loaded_;
 
   std::vector<std::string> names_;
   int next_name_ = 0;
   std::map<std::string, std::string> references_;
+  std::map<std::string, std::string> shared_views_;
+  // In bytes, by array, and where the next one goes.
+  std::map<Value, int64_t> shared_starts_;
+  int64_t shared_end_ = 0;
   std::map<uint64_t, std::string> tables_;
   std::string declarations_;
   std::string body_;

@@ -63,13 +63,14 @@ constexpr auto kSpellings = std::to_array<Spelling>({
     {Op::kSubgroupId, "$T(gl_SubgroupID)"},
     {Op::kBallot, "packUint2x32(subgroupBallot($0).xy)"},
     {Op::kShuffle, "subgroupShuffle($0, $1)"},
-    {Op::kTileFill, "$T($0)"},
     {Op::kTileMulAdd, "coopMatMulAdd($0, $1, $2)"},
     {Op::kStopRequested, "args.status.stop != 0u"},
 });
 
-constexpr std::array<std::string_view, 3> kBuiltins = {
-    "$T(args.base_group + gl_WorkGroupID.x)", "$T(gl_LocalInvocationID.x)", "$T(args.phase)"};
+// By Builtin. The status has an even address.
+constexpr std::array<std::string_view, 5> kBuiltins = {
+    "$T(args.base_group + gl_WorkGroupID.x)", "$T(gl_LocalInvocationID.x)", "$T(args.phase)", "",
+    "$T(uint64_t(args.status) & 1ul)"};
 
 // `Add`, `Min` and so on.
 std::string CombinerName(uint64_t op) {
@@ -83,6 +84,7 @@ std::string CombinerName(uint64_t op) {
 std::string TypeName(DType dtype, size_t count) {
   const int bits = ir::Bits(dtype);
   if (dtype == DType::kBool) return "bool";
+  if (dtype == DType::kBF16) return "bfloat16_t";
   const std::string_view name = ir::IsFloat(dtype) ? "float" : ir::IsSigned(dtype) ? "int" : "uint";
   if (count > 1) return absl::StrCat(name.substr(0, 1), bits, "vec", count);
   return bits == 32 ? std::string(name) : absl::StrCat(name, bits, "_t");
@@ -118,6 +120,8 @@ std::string Literal(ir::Scalar value) {
 }
 
 std::string Bitcast(DType to, DType from, std::string_view value) {
+  if (to == DType::kBF16) return absl::StrCat("uintBitsToBFloat16EXT(", value, ")");
+  if (from == DType::kBF16) return absl::StrCat("bfloat16BitsToUintEXT(", value, ")");
   if (ir::IsFloat(to) == ir::IsFloat(from)) return absl::StrCat(TypeName(to), "(", value, ")");
   constexpr std::array<std::string_view, 3> kToFloat = {"uint16BitsToFloat16", "uintBitsToFloat",
                                                         "uint64BitsToDouble"};
@@ -136,12 +140,6 @@ std::string Operation(const ir::Instruction& instruction, ir::Type result, DType
                       std::span<const std::string> operands) {
   const Op op = instruction.op;
   if (op == Op::kBitcast) return Bitcast(result.dtype, from, operands[0]);
-  // NVIDIA's own instruction for these can leave a stale result at the end of a loop, so the last
-  // lane's scan stands in for it.
-  if (op == Op::kSubgroupReduce && ir::IsInteger(from) && ir::Bits(from) <= 32) {
-    return absl::StrCat("subgroupShuffle(subgroupInclusive", CombinerName(instruction.immediate),
-                        "(", operands[0], "), subgroupBallotFindMSB(subgroupBallot(true)))");
-  }
   if (op == Op::kSubgroupReduce || op == Op::kSubgroupScan) {
     return absl::StrCat("subgroup", op == Op::kSubgroupScan ? "Inclusive" : "",
                         CombinerName(instruction.immediate), "(", operands[0], ")");

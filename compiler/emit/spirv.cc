@@ -54,7 +54,10 @@ absl::StatusOr<std::vector<uint32_t>> CompileGlsl(const std::string& source) {
   options.disableOptimizer = true;
   glslang::GlslangToSpv(*program.getIntermediate(EShLangCompute), spirv, &options);
   PreserveEveryWidth(spirv);
+  return spirv;
+}
 
+absl::Status ValidateSpirv(const std::vector<uint32_t>& spirv) {
   std::string problem;
   spvtools::SpirvTools tools(SPV_ENV_VULKAN_1_3);
   tools.SetMessageConsumer([&](spv_message_level_t /*level*/, const char* /*source*/,
@@ -68,7 +71,7 @@ absl::StatusOr<std::vector<uint32_t>> CompileGlsl(const std::string& source) {
   if (!tools.Validate(spirv.data(), spirv.size(), rules)) {
     return absl::InternalError(absl::StrCat("the generated SPIR-V is invalid: ", problem));
   }
-  return spirv;
+  return absl::OkStatus();
 }
 
 }  // namespace kiln::codegen

@@ -8,8 +8,11 @@
 
 namespace kiln::codegen {
 
-// Compiles a compute shader for Vulkan 1.3 and validates the result. The source is ours, so a
-// failure is kInternal. Nothing is optimised: drivers do that, and spirv-opt would assume no NaN.
+// Compiles a compute shader for Vulkan 1.3. The source is ours, so a failure is kInternal. Nothing
+// is optimised: drivers do that, and spirv-opt would assume no NaN.
 absl::StatusOr<std::vector<uint32_t>> CompileGlsl(const std::string& source);
+
+// Runs SPIRV-Tools' validator, whose time grows with the square of the number of branches.
+absl::Status ValidateSpirv(const std::vector<uint32_t>& spirv);
 
 }  // namespace kiln::codegen

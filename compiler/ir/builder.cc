@@ -142,6 +142,11 @@ Value Builder::Emit(Op op, Type result, std::vector<Value> operands, uint64_t im
     }
     if (const std::optional<Value> simpler = Simplify(*this, op, result, operands)) return *simpler;
   }
+  if (op == Op::kCheck && known_[operands[0]] && known_[operands[1]] &&
+      known_[operands[0]]->AsInt() >= 0 &&
+      known_[operands[0]]->AsInt() < known_[operands[1]]->AsInt()) {
+    return Bool(true);
+  }
   // A check that is repeated can only fail again, so it is shared like a pure instruction.
   const bool shared = (IsPure(op) && result.kind != Type::Kind::kTile) || op == Op::kCheck;
   Key key;

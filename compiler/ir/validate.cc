@@ -119,7 +119,7 @@ class Validator {
   }
 
   // `values` is how many operands follow the subscripts. Lowered code may move several elements
-  // at once, and may see a global array as another type.
+  // at once, and may see a global or shared array as another type.
   bool AccessFits(const Instruction& instruction, size_t values) const {
     const std::span<const Value> operands = instruction.operands;
     if (operands.size() < 2 || !IsArray(TypeOf(operands[0])) || !IsBool(operands[1])) return false;
@@ -127,7 +127,10 @@ class Validator {
     const bool wide = instruction.op == Op::kStore && operands.size() > 2 + rank + values;
     if (!wide && operands.size() != 2 + rank + values) return false;
     const DType element = TypeOf(operands[0]).dtype;
-    const auto fits = [&](Value value) { return lowered_ || TypeOf(value).dtype == element; };
+    const auto fits = [&](Value value) {
+      return lowered_ || TypeOf(operands[0]).kind == Kind::kShared ||
+             TypeOf(value).dtype == element;
+    };
     return AreIntegers(operands.subspan(2, rank)) &&
            std::ranges::all_of(operands.subspan(2 + rank), fits) &&
            std::ranges::all_of(instruction.results, fits);

@@ -38,6 +38,16 @@ ir::Kernel ApplyFacts(const ir::Kernel& kernel, const Context& context) {
   }
 
   ir::Kernel result = rewriter.Run([&](const Instruction& instruction) {
+    if (instruction.op == Op::kLaneId || instruction.op == Op::kSubgroupId) {
+      const int lanes = context.target.subgroup_size;
+      const int threads = kernel.ThreadsInGroup();
+      const Expr id(builder, builder.Emit(instruction.op, {DType::kIndex}, {}));
+      // Vulkan promises how threads fill subgroups only where they fill them all.
+      const int count = instruction.op == Op::kLaneId ? lanes
+                        : threads % lanes == 0        ? threads / lanes
+                                                      : threads;
+      return rewriter.Replace(instruction, id.Within(id.Like(0), id.Like(count - 1)));
+    }
     if (instruction.op != Op::kGlobal) return false;
     // The builder shares equal declarations.
     const Instruction& first = *globals[facts.arrays[instruction.immediate].same_as];

@@ -17,10 +17,8 @@ namespace {
 
 bool OffersTile(const ir::Target& target, ir::Type type) {
   return std::ranges::any_of(target.tiles, [&](const ir::TileShape& shape) {
-    const ir::Tile tile = type.tile;
-    return tile.rows == (tile.use == ir::Tile::Use::kB ? shape.k : shape.m) &&
-           tile.columns == (tile.use == ir::Tile::Use::kA ? shape.k : shape.n) &&
-           type.dtype == (tile.use == ir::Tile::Use::kC ? shape.sum : shape.input);
+    return type.tile == shape.TileFor(type.tile.use) &&
+           type.dtype == (type.tile.use == ir::Tile::Use::kC ? shape.sum : shape.input);
   });
 }
 
@@ -36,6 +34,8 @@ std::string Lacking(const ir::Kernel& kernel, const Instruction& instruction,
                           ir::Name(type.dtype));
     }
   }
+  // SplitTiles found no shape of the device's to build them all from.
+  if (instruction.op == Op::kTilePart) return "this mix of tile shapes";
   if ((instruction.op == Op::kAtomic || instruction.op == Op::kCompareExchange) &&
       ir::Bytes(kernel.types[instruction.results[0]].dtype) == 8 && !target.atomic_i64) {
     return "an atomic operation on 64 bits";
@@ -60,7 +60,7 @@ absl::Status CheckSupport(const ir::Kernel& kernel, const ir::Target& target) {
         absl::StrCat(kernel.name, ": line ", kernel.position.line, " needs ", wanted, " ", what,
                      ", but ", target.name, " has ", most)));
   };
-  const int threads = kernel.threads[0] * kernel.threads[1] * kernel.threads[2];
+  const int threads = kernel.ThreadsInGroup();
   limit(threads, target.max_threads, "threads in a group");
   const auto uses_tiles = [](const ir::Type& type) { return type.kind == ir::Type::Kind::kTile; };
   if (std::ranges::any_of(kernel.types, uses_tiles) && threads % target.subgroup_size != 0) {

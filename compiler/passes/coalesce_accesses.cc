@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "compiler/analysis/linear.h"
@@ -65,15 +66,15 @@ class Coalescer {
       if (found != arrays.end() && (instruction.op != Op::kLoad || found->second.op != Op::kLoad)) {
         close(found->second);
       }
-      if (instruction.op == Op::kBarrier || instruction.op == Op::kBreak ||
-          instruction.op == Op::kContinue) {
+      if (instruction.op == Op::kBarrier || ir::IsExit(instruction.op)) {
         for (auto& [array, pending] : arrays) close(pending);
       }
     };
     for (const Instruction& instruction : block.instructions) {
       const Op op = instruction.op;
       if ((op != Op::kLoad && op != Op::kStore) ||
-          kernel_.types[instruction.operands[0]].kind != ir::Type::Kind::kGlobal) {
+          kernel_.types[instruction.operands[0]].kind > ir::Type::Kind::kShared ||
+          (op == Op::kStore && instruction.operands.size() > 4)) {
         close_for(instruction);
         for (const ir::Block& inner : instruction.blocks) {
           ir::Walk(inner, close_for);
@@ -123,6 +124,15 @@ class Coalescer {
     }
   }
 
+  Value Pack(const std::vector<Value>& parts) {
+    if (const auto loaded = words_.find(parts); loaded != words_.end()) return loaded->second;
+    Expr word(builder_, builder_.Int(DType::kU32, 0));
+    for (size_t i = 0; i < parts.size(); ++i) {
+      word = word | (ToBits({builder_, parts[i]}).As(DType::kU32) << (i * 32 / parts.size()));
+    }
+    return word;
+  }
+
   // Types under 32 bits move as whole words.
   void Write(const WideAccess& wide) {
     const Instruction& anchor = *wide.anchor;
@@ -134,14 +144,12 @@ class Coalescer {
     merged.operands[2] = Expr(builder_, merged.operands[2]) - wide.anchor_element;
 
     if (anchor.op == Op::kStore) {
-      for (int i = 0; i < count; ++i) {
-        Expr value(builder_, rewriter_[wide.elements[i][0]->operands.back()]);
-        if (per_word > 1) value = ToBits(value).As(DType::kU32) << (i % per_word * ir::Bits(dtype));
-        if (i % per_word == 0) {
-          merged.operands.push_back(value);
-        } else {
-          merged.operands.back() = Expr(builder_, merged.operands.back()) | value;
-        }
+      std::vector<Value> values;
+      values.reserve(count);
+      for (const auto& stores : wide.elements)
+        values.push_back(rewriter_[stores[0]->operands.back()]);
+      for (auto first = values.begin(); first != values.end(); first += per_word) {
+        merged.operands.push_back(per_word == 1 ? *first : Pack({first, first + per_word}));
       }
       builder_.Append(std::move(merged));
       return;
@@ -150,10 +158,13 @@ class Coalescer {
       merged.results.push_back(builder_.NewValue({per_word > 1 ? DType::kU32 : dtype}));
     }
     builder_.Append(merged);
+    std::vector<Value> parts;
     for (int i = 0; i < count; ++i) {
       Expr value(builder_, merged.results[i / per_word]);
       if (per_word > 1) value = FromBits(dtype, value >> (i % per_word * ir::Bits(dtype)));
       for (const Instruction* load : wide.elements[i]) rewriter_.Replace(*load, value);
+      parts.push_back(value);
+      if (parts.size() == per_word) words_[std::exchange(parts, {})] = merged.results[i / per_word];
     }
   }
 
@@ -162,6 +173,8 @@ class Coalescer {
   Rewriter rewriter_;
   ir::Builder& builder_;
   std::deque<WideAccess> merged_;
+  // By its parts, each word that was loaded, so that a copy need not take it apart.
+  absl::flat_hash_map<std::vector<Value>, Value> words_;
   absl::flat_hash_map<const Instruction*, const WideAccess*> part_of_;
 };
 

@@ -18,7 +18,14 @@ using analysis::Linear;
 class CheckEliminator {
  public:
   CheckEliminator(const ir::Kernel& kernel, bool may_assume)
-      : prover_(kernel), rewriter_(kernel), certain_(may_assume) {}
+      : prover_(kernel), rewriter_(kernel), certain_(may_assume) {
+    // The hook does not see what is known at launch.
+    const analysis::Values values(kernel);
+    for (const Instruction& instruction : kernel.body.instructions) {
+      if (!instruction.results.empty() && values.AtLaunch(instruction.results[0]))
+        prover_.LearnResult(instruction);
+    }
+  }
 
   ir::Kernel Run() {
     return rewriter_.Run([&](const Instruction& instruction) {
@@ -47,7 +54,7 @@ class CheckEliminator {
     certain_ = certain;
     for (const bool holds : {true, false}) {
       const std::vector<Instruction>& taken = branch.blocks[holds ? 0 : 1].instructions;
-      if (!taken.empty() && (taken.back().op == Op::kBreak || taken.back().op == Op::kContinue)) {
+      if (!taken.empty() && ir::IsExit(taken.back().op)) {
         prover_.LearnCondition(condition, !holds);
       }
     }

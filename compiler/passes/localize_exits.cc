@@ -16,10 +16,6 @@ using ir::Value;
 
 namespace {
 
-bool IsExit(const Instruction& instruction) {
-  return instruction.op == Op::kBreak || instruction.op == Op::kContinue;
-}
-
 // A label, and whether the exit is a kBreak or a kContinue.
 using Destination = std::pair<Value, Op>;
 
@@ -34,7 +30,7 @@ class Localizer {
 
   ir::Kernel Run() {
     return rewriter_.Run([&](const Instruction& instruction) {
-      if (IsExit(instruction)) {
+      if (ir::IsExit(instruction.op)) {
         if (!idle_.contains(&instruction)) Leave({instruction.operands[0], instruction.op}, true);
         return true;
       }
@@ -61,7 +57,7 @@ class Localizer {
     for (const Instruction& instruction : block.instructions) {
       std::vector<Value> inner;
       if (&instruction == &block.instructions.back()) inner = ending;
-      if (IsExit(instruction)) {
+      if (ir::IsExit(instruction.op)) {
         const Value label = instruction.operands[0];
         if (std::ranges::find(inner, label) != inner.end()) {
           idle_.insert(&instruction);

@@ -13,58 +13,22 @@ using ir::Value;
 
 namespace {
 
-bool IsAtomic(const Instruction& instruction) {
-  return instruction.op == Op::kAtomic || instruction.op == Op::kCompareExchange;
-}
-
-DType WordFor(DType dtype) { return ir::UnsignedOfSize(std::max(ir::Bytes(dtype), 4)); }
-
 class AtomicLowerer {
  public:
   AtomicLowerer(const ir::Kernel& kernel, const ir::Target& target)
-      : kernel_(kernel),
-        emulated_(kernel.types.size()),
-        rewriter_(kernel),
-        builder_(rewriter_.builder()) {
-    ir::Walk(kernel.body, [&](const Instruction& instruction) {
-      if (!IsAtomic(instruction)) return;
-      const DType dtype = kernel.types[instruction.operands[0]].dtype;
-      const bool adds =
-          instruction.op == Op::kAtomic && static_cast<Op>(instruction.immediate) == Op::kAdd;
-      const bool native = ir::IsInteger(dtype)
-                              ? ir::Bytes(dtype) >= 4
-                              : dtype == DType::kF32 && adds && target.atomic_add_f32;
-      if (!native) emulated_[instruction.operands[0]] = true;
-    });
-  }
+      : kernel_(kernel), target_(target), rewriter_(kernel), builder_(rewriter_.builder()) {}
 
   ir::Kernel Run() {
-    return rewriter_.Run([&](const Instruction& instruction) {
-      const Op op = instruction.op;
-      // Shared memory cannot be seen as two types, so there each element takes a whole word.
-      if (op == Op::kShared && emulated_[instruction.results[0]]) {
-        ir::Type words = kernel_.types[instruction.results[0]];
-        words.dtype = WordFor(words.dtype);
-        return rewriter_.Replace(instruction,
-                                 builder_.Emit(op, words, rewriter_[instruction.operands]));
-      }
-      if ((op != Op::kLoad && op != Op::kStore && !IsAtomic(instruction))) return false;
-      const ir::Type array = kernel_.types[instruction.operands[0]];
-      if (IsAtomic(instruction) && array.kind == ir::Type::Kind::kLocal) {
-        return rewriter_.Replace(instruction, WritePlain(instruction));
-      }
-      if (!emulated_[instruction.operands[0]]) return false;
-      if (IsAtomic(instruction))
-        return rewriter_.Replace(instruction, WriteLoop(instruction, array));
-      if (array.kind != ir::Type::Kind::kShared) return false;
-      std::vector<Value> operands = rewriter_[instruction.operands];
-      if (op == Op::kLoad) {
-        const Expr word(builder_, builder_.Emit(op, {WordFor(array.dtype)}, operands));
-        return rewriter_.Replace(instruction, FromBits(array.dtype, word));
-      }
-      operands.back() = ToBits({builder_, operands.back()}).As(WordFor(array.dtype));
-      builder_.Do(op, std::move(operands));
-      return true;
+    return rewriter_.Run([&](const Instruction& atomic) {
+      if (atomic.op != Op::kAtomic && atomic.op != Op::kCompareExchange) return false;
+      const ir::Type array = kernel_.types[atomic.operands[0]];
+      if (array.kind == ir::Type::Kind::kLocal)
+        return rewriter_.Replace(atomic, WritePlain(atomic));
+      const bool adds = atomic.op == Op::kAtomic && static_cast<Op>(atomic.immediate) == Op::kAdd;
+      const bool native = ir::IsInteger(array.dtype)
+                              ? ir::Bytes(array.dtype) >= 4
+                              : array.dtype == DType::kF32 && adds && target_.atomic_add_f32;
+      return !native && rewriter_.Replace(atomic, WriteLoop(atomic, array));
     });
   }
 
@@ -91,11 +55,10 @@ class AtomicLowerer {
     return old;
   }
 
-  // Slots are aligned and buffers padded, so the word around an element is always there.
+  // Arrays are aligned and padded, so the word around an element is always there.
   Value WriteLoop(const Instruction& atomic, ir::Type array) {
-    const DType word = WordFor(array.dtype);
-    const int per_word =
-        array.kind == ir::Type::Kind::kShared ? 1 : ir::Bytes(word) / ir::Bytes(array.dtype);
+    const DType word = ir::UnsignedOfSize(std::max(ir::Bytes(array.dtype), 4));
+    const int per_word = ir::Bytes(word) / ir::Bytes(array.dtype);
     const Expr offset = Operand(atomic, 2);
     const Expr shift = (offset & (per_word - 1)).As(word) * ir::Bits(array.dtype);
     const Expr others =
@@ -123,8 +86,7 @@ class AtomicLowerer {
   }
 
   const ir::Kernel& kernel_;
-  // By array.
-  std::vector<bool> emulated_;
+  const ir::Target& target_;
   Rewriter rewriter_;
   ir::Builder& builder_;
 };

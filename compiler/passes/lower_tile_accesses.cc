@@ -69,7 +69,7 @@ class TileLowerer {
   // The subgroup moves the elements one by one, to or from a place of its own in shared memory.
   void WriteStaged(const Instruction& access, ir::Type tile) {
     const int size = tile.tile.rows * tile.tile.columns;
-    const int subgroups = kernel_.threads[0] * kernel_.threads[1] * kernel_.threads[2] / lanes_;
+    const int subgroups = kernel_.ThreadsInGroup() / lanes_;
     const auto [stage, added] = stages_.try_emplace({tile.dtype, size});
     if (added) {
       stage->second = builder_.Outermost([&] {

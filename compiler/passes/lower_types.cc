@@ -26,7 +26,8 @@ bool NativeInF16(Op op) {
 // The type in which a device keeps such a value or array. A table holds bits, as not every float
 // can be written as a constant.
 ir::Type Kept(ir::Type type) {
-  if (type.dtype == DType::kBF16 || (type.kind == Kind::kGlobal && type.dtype == DType::kBool) ||
+  if (type.dtype == DType::kBF16 ||
+      ((type.kind == Kind::kGlobal || type.kind == Kind::kShared) && type.dtype == DType::kBool) ||
       (type.kind == Kind::kTable && ir::IsFloat(type.dtype))) {
     type.dtype = ir::UnsignedOfSize(ir::Bytes(type.dtype));
   }
@@ -119,10 +120,10 @@ class TypeLowerer {
  private:
   DType Old(Value old) const { return kernel_.types[old].dtype; }
 
-  // What the host computes still has its own type.
+  // What the host computes, and a tile's element, still has its own type.
   Expr KeptValue(Value old) {
     const Expr value(builder_, rewriter_[old]);
-    return value.dtype() == DType::kBF16 ? value.BitsAs(DType::kU16) : value;
+    return builder_.type(value) == ir::Type{DType::kBF16} ? value.BitsAs(DType::kU16) : value;
   }
 
   bool NeedsF32(const Instruction& instruction) const {

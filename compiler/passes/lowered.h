@@ -1,9 +1,10 @@
 // The operations that only passes make, and what else changes as a kernel is lowered.
 //
 //   array = slot byte_offset #array   One of Kernel::arrays from that offset on. Like every array
-//   array = scratch bytes             after FlattenArrays it has one axis. An access to either may
-//                                     have any type, and a load or store several adjacent values;
-//                                     its subscript still counts the array's own elements.
+//   array = scratch bytes             after FlattenArrays it has one axis. An access to either, or
+//                                     to shared memory, may have any type, and a load or store
+//                                     several adjacent values, aligned to their size together. Its
+//                                     subscript still counts the array's own elements.
 //   assume condition #Assumption      The host tests it before the launch.
 //   phase groups #number              How many groups run in this phase.
 //   index = builtin limit #Builtin    At least 0 and below the limit.
@@ -14,6 +15,8 @@
 //
 // FlattenArrays appends the strides between rows and between columns to a tile's load or store.
 // LowerTileAccesses leaves one stride, and #1 if it is the one between columns.
+//
+// After ShareAddresses, the immediate of a kLoad or kStore is a signed addition to its subscript.
 #pragma once
 
 #include <cstdint>
@@ -35,8 +38,10 @@ using ir::Builtin;
 inline constexpr uint64_t kUninitialized = 1;
 // The immediate of a kFor that is short, and on which safety depends.
 inline constexpr uint64_t kNeverCutShort = 1;
-// The immediate of a kBarrier for the threads of one subgroup.
+// Bits of a kBarrier's immediate: it is for the threads of one subgroup; it orders no global
+// memory.
 inline constexpr uint64_t kSubgroupOnly = 1;
+inline constexpr uint64_t kSharedOnly = 2;
 // The immediate of a kParallel whose threads should each take many iterations, because each group
 // has work of its own to do before and after them.
 inline constexpr uint64_t kFewGroups = 1;

@@ -86,15 +86,18 @@ class ThreadMapper {
                         Index(static_cast<int64_t>(std::min<analysis::Wide>(most, kLargestGrid))));
   }
 
-  // Splits `number` into digits with these extents, the first fastest.
-  std::vector<Expr> Digits(Expr number, const std::vector<Expr>& extents) {
+  // Splits `number` into digits with these extents, the first fastest. `total` is their product.
+  std::vector<Expr> Digits(Expr number, const std::vector<Expr>& extents, Expr total) {
     std::vector<Expr> digits;
     for (size_t i = 0; i < extents.size(); ++i) {
       const auto is_one = [&](Expr extent) {
         return builder_.AsConstant(extent) == ir::Scalar::Index(1);
       };
       const bool last = std::all_of(extents.begin() + i + 1, extents.end(), is_one);
-      const Expr extent = extents[i].Apply(Op::kMax, 1);
+      // The product is the tighter bound, which may save a division in 64 bits.
+      const Expr bounded =
+          builder_.AsConstant(extents[i]) ? extents[i] : extents[i].Apply(Op::kMin, total);
+      const Expr extent = bounded.Apply(Op::kMax, 1);
       const Expr rest = last ? Index(0) : number / extent;
       digits.push_back((number - rest * extent).Within(Index(0), extent - 1));
       number = rest;
@@ -127,7 +130,7 @@ class ThreadMapper {
     }
     const Expr total = Count(extents, most, 1);
     const auto iterate = [&](Expr iteration) {
-      const std::vector<Expr> digits = Digits(iteration, extents);
+      const std::vector<Expr> digits = Digits(iteration, extents, total);
       for (size_t i = 0; i < rank; ++i) {
         const Expr counter = bound(2 * i) + digits[rank - 1 - i];
         rewriter_.Map(body.arguments[1 + i], counter.Within(bound(2 * i), bound(2 * i + 1)));
@@ -163,9 +166,9 @@ class ThreadMapper {
     }
     const Expr total = Count(counts, most, threads_);
     const std::vector<Expr> thread =
-        Digits(ReadBuiltin(builder_, Builtin::kThread, Index(threads_)), sizes);
+        Digits(ReadBuiltin(builder_, Builtin::kThread, Index(threads_)), sizes, Index(threads_));
     const auto run = [&](Expr number) {
-      const std::vector<Expr> group = Digits(number, counts);
+      const std::vector<Expr> group = Digits(number, counts, total);
       for (size_t i = 0; i < 3; ++i) {
         rewriter_.Map(body.arguments[1 + i], group[i]);
         rewriter_.Map(body.arguments[4 + i], thread[i]);

@@ -13,12 +13,22 @@ struct Context {
   const ir::Target& target;
 };
 
+// Writes a tile that is a multiple of the device's own as several of those.
+ir::Kernel SplitTiles(const ir::Kernel& kernel, const Context& context);
+
 // Refuses, with its line, whatever the target lacks or has too little room for.
 absl::Status CheckSupport(const ir::Kernel& kernel, const ir::Target& target);
 
 // Writes the specialisation's facts into the kernel: bounds on its sizes, and which of its arrays
 // are one and the same.
 ir::Kernel ApplyFacts(const ir::Kernel& kernel, const Context& context);
+
+// Makes variables of a local array whose subscripts are all constant.
+ir::Kernel PromoteLocals(const ir::Kernel& kernel, const Context& context);
+
+// Replaces the read of a variable by the value that it is known to hold, which later passes can
+// reason about.
+ir::Kernel ForwardVariables(const ir::Kernel& kernel, const Context& context);
 
 // Removes the checks that cannot fail, and turns those that every launch either passes or fails
 // into one test on the host.
@@ -75,8 +85,11 @@ ir::Kernel LowerFaults(const ir::Kernel& kernel, const Context& context);
 ir::Kernel LowerAtomics(const ir::Kernel& kernel, const Context& context);
 
 // Computes in f32 what no device does in 16 bits, keeps bf16 as its bits, and keeps the bools of
-// global arrays as bytes.
+// global and shared arrays as bytes.
 ir::Kernel LowerTypes(const ir::Kernel& kernel, const Context& context);
+
+// Has accesses that lie a constant apart use one offset, as a device adds a constant for nothing.
+ir::Kernel ShareAddresses(const ir::Kernel& kernel, const Context& context);
 
 // Computes `index` values in 32 bits wherever the result is the same.
 ir::Kernel NarrowIndices(const ir::Kernel& kernel, const Context& context);
@@ -87,6 +100,12 @@ ir::Kernel LowerArithmetic(const ir::Kernel& kernel, const Context& context);
 
 // Fuses multiplications into additions. Drivers are forbidden to, or they would reassociate too.
 ir::Kernel FormMultiplyAdds(const ir::Kernel& kernel, const Context& context);
+
+// Spares a barrier the wait for global memory, unless written arrays are used on both sides of it.
+ir::Kernel NarrowBarriers(const ir::Kernel& kernel, const Context& context);
+
+// Writes differently what the target's driver is known to compile wrongly.
+ir::Kernel AvoidDriverFaults(const ir::Kernel& kernel, const Context& context);
 
 // Makes every break and continue concern the innermost loop or scope, as shading languages need.
 ir::Kernel LocalizeExits(const ir::Kernel& kernel, const Context& context);

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <bit>
-#include <limits>
 #include <optional>
 
 #include "compiler/analysis/ranges.h"
@@ -22,12 +21,15 @@ namespace {
 // each thread counts the instructions that its loops run, and reads it when they come to the
 // target's interval. Even counting is too dear for a tight loop, which counts a chunk at a time.
 constexpr int kChunksPerInterval = 16;
-constexpr int kShortChunks = 4;
 // A thread that waits for memory takes far longer than this, but others run meanwhile.
 constexpr int kAccessCost = 8;
-// A `while` cannot be cut into chunks, so a short one is unrolled to about this size.
-constexpr int kUnrolled = 256;
-constexpr int kMostCopies = 16;
+// Beside a trip of this cost, counting is lost in the noise.
+constexpr int kDearTrip = 512;
+// A `while` cannot be cut into chunks, so a short one is unrolled, up to this share of an interval.
+constexpr int kUnrolledPerInterval = 512;
+constexpr int kMostCopies = 32;
+// Drivers unroll a counted loop themselves, unless something can leave it.
+constexpr int kMostCountedCopies = 4;
 
 class Poller {
  public:
@@ -35,6 +37,7 @@ class Poller {
       : kernel_(kernel),
         interval_(interval),
         chunk_(interval / kChunksPerInterval),
+        unrolled_(std::max(interval / kUnrolledPerInterval, 128)),
         ranges_(kernel),
         uniformity_(kernel),
         has_barriers_(analysis::Contains(
@@ -76,7 +79,8 @@ class Poller {
   Trip Measure(const ir::Block& block) {
     Trip total;
     for (const Instruction& instruction : block.instructions) {
-      total.cost += analysis::IsAccess(instruction.op) ? kAccessCost : 1;
+      total.cost +=
+          analysis::IsAccess(instruction.op) || instruction.op == Op::kTileMulAdd ? kAccessCost : 1;
       for (const ir::Block& inner : instruction.blocks) {
         Trip trip = Measure(inner);
         analysis::Wide trips = instruction.op == Op::kLoop ? chunk_ : 1;
@@ -140,76 +144,88 @@ class Poller {
   void RewriteLoop(const Instruction& loop, Trip trip) {
     Meter& meter = Collective(loop) ? collective_ : private_;
     const std::optional<Value> outer_exit = meter.exit;
+    const bool nested = private_.exit || collective_.exit;
     const ir::Block& body = loop.blocks[0];
     const auto enter = [&](Value label) {
       meter.exit = outer_exit.value_or(label);
       rewriter_.Map(body.arguments[0], label);
     };
-    const bool innermost = !trip.holds_private && !trip.holds_collective;
     // The group's count cannot follow what each thread's own loops cost, so it guesses.
     const int guess = &meter == &collective_ && trip.holds_private ? chunk_ / 8 : 0;
     const int cost = static_cast<int>(std::min<int64_t>(trip.cost + guess, interval_));
+    const bool tight =
+        !trip.holds_private && !trip.holds_collective && cost < std::min(kDearTrip, chunk_);
+    const int copies = tight ? std::clamp(unrolled_ / cost, 1, kMostCopies) : 1;
 
     if (loop.op == Op::kLoop) {
-      const int copies = innermost ? std::clamp(kUnrolled / cost, 1, kMostCopies) : 1;
       builder_.Loop([&](Value label) {
         enter(label);
         Spend(meter, Int(copies * cost));
         for (int i = 0; i < copies; ++i) rewriter_.InlineTrip(body);
       });
+    } else if (const int trips = static_cast<int>(std::bit_floor<unsigned>(chunk_ / cost));
+               tight && CanChunk(loop, trips)) {
+      const bool leaves = std::ranges::any_of(body.instructions, analysis::MayLeave);
+      const int side_by_side = leaves ? std::min({copies, kMostCountedCopies, trips}) : 1;
+      Scope(builder_, [&](Value label) {
+        enter(label);
+        const Expr rest =
+            WriteChunks(loop, trips, static_cast<int>(std::bit_floor<unsigned>(side_by_side)),
+                        [&] { Spend(meter, Int(trips * cost)); });
+        // Less than a chunk is left, which matters only if it is repeated.
+        const Expr left = rest.Apply(Op::kMax, Operand(loop, 1)) - rest;
+        if (nested) Spend(meter, left.Apply(Op::kMin, trips).As(DType::kI32) * cost);
+        rewriter_.Copy(loop, {rest, Operand(loop, 1), Operand(loop, 2)});
+      });
     } else {
-      int trips = innermost ? static_cast<int>(std::bit_floor<unsigned>(chunk_ / cost)) : 1;
-      const analysis::Wide furthest =
-          ranges_[loop.operands[1]].high + ranges_[loop.operands[2]].high * trips;
-      if (trips == 0 || furthest > std::numeric_limits<int64_t>::max()) trips = 1;
-      builder_.If(
-          IsShort(loop, trips), [&] { rewriter_.Copy(loop); },
-          [&] {
-            WriteChunks(loop, trips, [&](Value label, Expr count) {
-              enter(label);
-              Spend(meter, count.As(DType::kI32) * cost);
-            });
-          });
+      builder_.For(Operand(loop, 0), Operand(loop, 1), Operand(loop, 2),
+                   [&](Value label, Value counter) {
+                     enter(label);
+                     Spend(meter, Int(cost));
+                     rewriter_.Map(body.arguments[1], counter);
+                     rewriter_.InlineTrip(body);
+                   });
     }
     meter.exit = outer_exit;
   }
 
-  // Whether a loop that runs only once fits in a few chunks, where the host can tell. It then runs
-  // as it was written: for a few trips, even one count is a burden.
-  Value IsShort(const Instruction& loop, int trips) {
-    const Expr start(builder_, rewriter_[loop.operands[0]]);
-    const Expr end(builder_, rewriter_[loop.operands[1]]);
-    if (trips == 1 || private_.exit || collective_.exit || !builder_.IsKnownAtLaunch(start) ||
-        !builder_.IsKnownAtLaunch(end)) {
-      return builder_.Bool(false);
-    }
-    return end <= start.Apply(Op::kAddSat, kShortChunks * trips);
+  Expr Operand(const Instruction& loop, int i) { return {builder_, rewriter_[loop.operands[i]]}; }
+
+  // Neither the length of the range nor that of a chunk can wrap.
+  bool CanChunk(const Instruction& loop, int trips) const {
+    const auto in = [&](int i) { return ranges_[loop.operands[i]]; };
+    return analysis::Interval{0, std::max(in(1).high - in(0).low, in(2).high * trips)}.Fits(
+        DType::kIndex);
   }
 
-  // Writes the loop as one over chunks of `trips`. `begin` is told at most how many are in each.
-  void WriteChunks(const Instruction& loop, int trips, absl::FunctionRef<void(Value, Expr)> begin) {
-    const Expr end(builder_, rewriter_[loop.operands[1]]);
-    const Expr step(builder_, rewriter_[loop.operands[2]]);
-    const auto run = [&](Value /*label*/, Value counter) {
-      rewriter_.Map(loop.blocks[0].arguments[1], counter);
-      rewriter_.InlineTrip(loop.blocks[0]);
-    };
-    builder_.For(rewriter_[loop.operands[0]], end, step * trips, [&](Value label, Value counter) {
-      const Expr first(builder_, counter);
-      if (trips == 1) {
-        begin(label, first.Like(1));
-        run(label, first);
-        return;
-      }
-      const Expr last = (first + step * trips).Apply(Op::kMin, end);
-      begin(label, (last - first).Apply(Op::kMin, trips));
-      builder_.For(first, last, step, run);
+  // Writes as many whole chunks as fit, and gives the counter that follows them. A driver unrolls a
+  // loop of constant length much further than another, which pays for the counting.
+  Expr WriteChunks(const Instruction& loop, int trips, int copies,
+                   absl::FunctionRef<void()> begin) {
+    const Expr start = Operand(loop, 0);
+    const Expr end = start.Apply(Op::kMax, Operand(loop, 1));
+    const Expr step = Operand(loop, 2);
+    const Expr span = step * trips;
+    const Expr length = (end - start).Within(start.Like(0), end - start);
+    const Expr rest = (start + length / span * span).Within(start, end);
+    builder_.For(start, rest, span, [&](Value /*label*/, Value first) {
+      begin();
+      builder_.For(
+          step.Like(0), step.Like(trips), step.Like(copies), [&](Value /*label*/, Value trip) {
+            for (int i = 0; i < copies; ++i) {
+              const Expr counter = Expr(builder_, first) + (Expr(builder_, trip) + i) * step;
+              rewriter_.Map(loop.blocks[0].arguments[1], counter.Within(start, end));
+              rewriter_.InlineTrip(loop.blocks[0]);
+            }
+          });
     });
+    return rest;
   }
 
   const ir::Kernel& kernel_;
   int interval_;
   int chunk_;
+  int unrolled_;
   analysis::Ranges ranges_;
   analysis::Uniformity uniformity_;
   bool has_barriers_;

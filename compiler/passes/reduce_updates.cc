@@ -56,8 +56,7 @@ class Reducer {
       if (global == nullptr || !std::ranges::all_of(list, updates) || accesses_.Exclusive(list)) {
         continue;
       }
-      // Four bytes at least, as LowerAtomics and drivers widen what is narrower.
-      const int bytes = std::max(ir::Bytes(kernel.types[array].dtype), 4);
+      const int bytes = ir::Bytes(SumType(kernel.types[array].dtype));
       const std::vector<Partial> elements = ByElement(list);
       const auto same_op = [&](const auto* other) {
         return other->immediate == list[0]->immediate;

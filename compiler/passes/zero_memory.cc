@@ -10,7 +10,7 @@ using ir::Op;
 using ir::Value;
 
 ir::Kernel ZeroMemory(const ir::Kernel& kernel, const Context& /*context*/) {
-  const int threads = kernel.threads[0] * kernel.threads[1] * kernel.threads[2];
+  const int threads = kernel.ThreadsInGroup();
   Rewriter rewriter(kernel);
   ir::Builder& builder = rewriter.builder();
   bool barrier_owed = false;
@@ -25,15 +25,24 @@ ir::Kernel ZeroMemory(const ir::Kernel& kernel, const Context& /*context*/) {
     }
     rewriter.Copy(instruction);
     const Value array = rewriter[instruction.results[0]];
-    const Value start =
-        shared ? ReadBuiltin(builder, Builtin::kThread, builder.Index(threads)) : builder.Index(0);
-    builder.For(
-        start, rewriter[instruction.operands[0]], builder.Index(shared ? threads : 1),
-        [&](Value /*label*/, Value element) {
-          const Value zero = builder.Int(builder.dtype(array), 0);
-          builder.Do(Op::kStore, {array, builder.Bool(true), element, zero});
-        },
-        shared ? kNeverCutShort : 0);
+    const Value always = builder.Bool(true);
+    const Value elements = rewriter[instruction.operands[0]];
+    if (shared) {
+      const int at_once = kWideAccessBytes / ir::Bytes(builder.dtype(array));
+      const Value zero = builder.Int(ir::DType::kU32, 0);
+      builder.For(
+          ReadBuiltin(builder, Builtin::kThread, builder.Index(threads)) * at_once, elements,
+          builder.Index(threads * at_once),
+          [&](Value /*label*/, Value first) {
+            builder.Do(Op::kStore, {array, always, first, zero, zero, zero, zero});
+          },
+          kNeverCutShort);
+    } else {
+      builder.For(
+          builder.Index(0), elements, builder.Index(1), [&](Value /*label*/, Value element) {
+            builder.Do(Op::kStore, {array, always, element, builder.Int(builder.dtype(array), 0)});
+          });
+    }
     barrier_owed = shared;
     return true;
   });

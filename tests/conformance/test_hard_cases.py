@@ -148,6 +148,56 @@ def test_loops_that_span_all_of_index(workspace, place):
         assert result["r"].tolist() == [len(range(*bounds)), range(*bounds)[-1]]
 
 
+def test_a_loop_runs_each_trip_once_however_it_is_cut_for_stopping(workspace):
+    source = """kernel main(ends: [n]index, stride: index, sums: out [n, 3]index) {
+      parallel i in 0..n {
+        for k in 5..ends[i] step stride { sums[i, 0] += k; }
+        for k in 0..index(i32(ends[i])) {
+          if k % 3 == 0 { continue; }
+          if k == ends[i] - i % 7 { break; }
+          sums[i, 1] += k;
+        }
+        var k: index;
+        while k < ends[i] { k += 1; sums[i, 2] += k; }
+      }
+    }"""
+    ends = [-9, 0] + [2**power + near for power in range(2, 14) for near in (-1, 0, 1, 5, 6)]
+    expected = [
+        [sum(range(5, end, 3)), sum(k for k in range(end) if k % 3), sum(range(end + 1))]
+        for end in ends
+    ]
+    for i, end in enumerate(ends):
+        stop = end - i % 7
+        if stop >= 0 and stop % 3:
+            expected[i][1] = sum(k for k in range(stop) if k % 3)
+    assert workspace.run(source, ends=np.array(ends), stride=3)["sums"].tolist() == expected
+
+
+def test_a_barrier_orders_global_memory_wherever_it_stands(workspace):
+    source = """kernel main(x: mut [n, 256]i32, y: out [n, 256]i32) groups(n) threads(256) {
+      let g = group_id.x;
+      let t = thread_id.x;
+      shared seen: [256]i32;
+      seen[t] = i32(t);
+      barrier();
+      for round in 0..3 {
+        let other = x[g, 255 - t];
+        barrier();
+        x[g, t] = other + seen[255 - t];
+        barrier();
+      }
+      y[g, t] = 1;
+      barrier();
+      if t < 128 { y[g, 255 - t] = 2; }
+    }"""
+    x = np.arange(64 * 256, dtype="i4").reshape(64, 256)
+    result = workspace.run(source, x=x)
+    for _ in range(3):
+        x = x[:, ::-1] + np.arange(255, -1, -1)
+    assert (result["x"] == x).all()
+    assert (result["y"] == np.repeat([1, 2], 128)).all()
+
+
 def test_arithmetic_is_not_simplified(workspace):
     assert math.isnan(*evaluate(workspace, "x * 0.0", "f4", x=[math.nan]))
     assert evaluate(workspace, "(x + 1e8) - 1e8", "f4", x=[1]) == [0]

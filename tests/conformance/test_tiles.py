@@ -109,6 +109,44 @@ def test_shared_memory_and_bounds(device, padding):
                 device.run(source, arguments | {"row": make("index", row)})
 
 
+PARTS = """
+kernel main(a: [2 * TM, 3 * TK]IN, b: [4 * TN, 3 * TK]IN, d: out [2 * TM, 4 * TN]SUM,
+            e: out [TM, 2 * TN]SUM) groups(1) threads(subgroup_size) {
+  assert(has_tile<IN, SUM, 2 * TM, 4 * TN, 3 * TK>());
+  let left = tile_load<tile_a<IN, 2 * TM, 3 * TK>>(a, 0, 0);
+  let right = tile_load<tile_b<IN, 3 * TK, 4 * TN>>(transpose(b), 0, 0);
+  let sum = tile_mul_add(left + left, right, tile_c<SUM, 2 * TM, 4 * TN>(1));
+  tile_store(d, 0, 0, sum);
+  tile_store(e, 0, 0, tile_part<TM, 2 * TN>(sum, 1, 1) * 2);
+}"""
+
+
+def test_multiples_of_a_shape_and_their_parts(device):
+    rng = np.random.default_rng(0)
+    for shape in device.tiles if device.info.gpu else device.tiles[:1]:
+        m, n, k, given, total = shape
+        a, b = draw(rng, given, 2 * m, 3 * k), draw(rng, given, 4 * n, 3 * k)
+        arguments = {"a": laid_out(given, a), "b": laid_out(given, b)}
+        arguments |= {"d": Array.zeros(total, 2 * m, 4 * n), "e": Array.zeros(total, m, 2 * n)}
+        found = device.run(program(PARTS, shape), arguments)
+        product = 2 * a @ b.T + 1
+        assert found["d"].buffer == product.ravel().tolist()
+        assert found["e"].buffer == (2 * product[m:, 2 * n :]).ravel().tolist()
+
+
+@pytest.mark.parametrize(
+    "part, message",
+    [("<5, 16>(t, 0, 0)", "use a divisor of 32"), ("<16, 16>(t, 2, 0)", "from 0 to 1")],
+)
+def test_a_part_must_fit_its_tile(device, part, message):
+    source = f"""kernel main() groups(1) threads(subgroup_size) {{
+      var t: tile_c<f32, 32, 32>;
+      let part = tile_part{part};
+    }}"""
+    with fails("INVALID_ARGUMENT", message):
+        device.run(source, {})
+
+
 def test_conversions(device):
     sums = sorted({(m, n, total) for m, n, _, _, total in device.tiles})
     for m, n, total in sums:
