@@ -215,7 +215,8 @@ bool Recorder::EndsRepeats(const backend::Dispatch& next) {
   if (first == nullptr || !SameWork(*first, next)) return false;
   // Only powers of two, so that the count stays the same while the times waver.
   return std::has_single_bit(++open_.repeats) &&
-         (2 * std::ssize(commands_) > MaxCommands() || 2 * open_.estimated_seconds > kBatchSeconds);
+         (open_.repeats_when_polled > 0 || 2 * std::ssize(commands_) > MaxCommands() ||
+          2 * open_.estimated_seconds > kBatchSeconds);
 }
 
 bool Recorder::Add(backend::Command command, const Note& note) {
@@ -245,6 +246,10 @@ Task<> Recorder::Poll() {
     KILN_CO_RETURN_IF_ERROR(co_await RetireOldest());
   }
   if (!submitted_.empty()) co_return absl::OkStatus();
+  // A loop that is still going ends the batch itself, where it can be replayed.
+  if (std::exchange(open_.repeats_when_polled, open_.repeats) < open_.repeats) {
+    co_return absl::OkStatus();
+  }
   co_return co_await Flush();
 }
 

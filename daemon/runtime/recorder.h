@@ -106,6 +106,8 @@ class Recorder {
     int64_t released_bytes = 0;
     // How often its first command has come again.
     uint32_t repeats = 0;
+    // What that was when Poll last found the device waiting for the batch.
+    uint32_t repeats_when_polled = 0;
     Clock::time_point queued;
     std::shared_ptr<Submission> submission;
   };
