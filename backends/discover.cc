@@ -7,7 +7,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "backends/host.h"
-#include "backends/probe.h"
 #include "backends/vulkan/capabilities.h"
 #include "backends/vulkan/device.h"
 #include "backends/vulkan/instance.h"
@@ -85,11 +84,10 @@ class Search {
     }
     auto device = vulkan::OpenDevice(candidate.instance, candidate.capabilities,
                                      absl::StrCat("vulkan:", found_.devices.size()), options_);
-    const absl::Status status = device.ok() ? CheckLongLoops(**device) : device.status();
-    if (status.ok()) {
+    if (device.ok()) {
       found_.devices.push_back(*std::move(device));
     } else {
-      reasons_.push_back(absl::StrCat(info.model, " was skipped: ", status.message()));
+      reasons_.push_back(absl::StrCat(info.model, " was skipped: ", device.status().message()));
     }
   }
 

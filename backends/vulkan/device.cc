@@ -42,6 +42,8 @@ class VulkanDevice final : public Device {
     LOG_IF(WARNING, !info.stops_running_kernels)
         << info.target.name << " cannot stop a kernel that has begun: cancelling and time limits "
         << "wait for it to end, and one that never ends holds the device";
+    KILN_RETURN_IF_ERROR(CheckLongLoops(*this));
+    probed_ = true;
     return absl::OkStatus();
   }
 
@@ -66,7 +68,9 @@ class VulkanDevice final : public Device {
 
   Ticket Submit(std::vector<Command> batch, Done done) override {
     const Ticket ticket = queues_.Submit(std::move(batch), std::move(done));
-    if (clocks_) clocks_->NoteWork();
+    // Not for the probes: the driver is slow while a context is made, which the first request would
+    // then wait for.
+    if (clocks_ && probed_) clocks_->NoteWork();
     housekeeper_.Notify();
     return ticket;
   }
@@ -85,6 +89,7 @@ class VulkanDevice final : public Device {
 
   Context context_;
   std::unique_ptr<ClockKeeper> clocks_;
+  bool probed_ = false;
   Housekeeper housekeeper_{[this] { return Tidy(); }};
   Heap heap_{context_, housekeeper_};
   // Last, as the batches in flight use all the rest.

@@ -11,7 +11,7 @@
 
 namespace kiln::backend::vulkan {
 
-// Fails, naming them, if the device lacks any of the essentials.
+// Fails, naming them, if the device lacks any of the essentials; and if it cuts loops short.
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(std::shared_ptr<Instance> instance,
                                                    Capabilities capabilities,
                                                    const std::string& name,

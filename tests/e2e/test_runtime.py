@@ -171,7 +171,7 @@ def test_an_nvidia_cards_clocks_are_held_while_there_is_work(tmp_path):
         return [child for listed in lists for child in listed.read_text().split()]
 
     with Daemon(tmp_path, "--hold-clocks", "2") as daemon:
-        wait_until(lambda: not children())
+        assert not children()
         daemon.run(BUMP, x=[1])
         assert len(children()) == ("NVIDIA" in first_device(daemon).driver)
         wait_until(lambda: not children())
