@@ -153,6 +153,7 @@ class Collisions::Encounter {
   Linear Operation(const Instruction& instruction, int side) {
     const Op op = instruction.op;
     std::vector<Linear> in;
+    in.reserve(instruction.operands.size() + 1);
     for (const Value operand : instruction.operands) in.push_back(Form(operand, side));
     const auto integer = [&](Value value) { return ir::IsInteger(values_.type(value).dtype); };
     if (!integer(instruction.results[0]) || !std::ranges::all_of(instruction.operands, integer)) {

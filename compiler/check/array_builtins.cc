@@ -70,23 +70,30 @@ const Array* ImportedView(Context& c, const Array& array) {
 }
 
 // Where the element at these subscripts of the root lies, from the first.
-std::optional<Reg> RootOffset(Context& c, const Mapped& mapped, const Regs& subscripts) {
-  const Strided* view =
-      mapped.parameter < 0 ? nullptr : c.launch->arrays[mapped.parameter].first.strided();
-  if (view != nullptr && std::ranges::count(view->groups, 1) != std::ssize(view->groups))
-    return std::nullopt;
+Reg RootOffset(Context& c, const Mapped& mapped, const Regs& subscripts) {
   Reg offset = c.Index(0);
-  Reg dense = c.Index(1);
-  for (size_t i = subscripts.size(); i-- > 0;) {
-    const Reg stride = view ? Capture(c, view->axes[i].stride) : dense;
-    offset = c.Apply(Op::kAdd, {offset, c.Apply(Op::kMul, {subscripts[i], stride})});
-    dense = c.Apply(Op::kMul, {dense, mapped.root_extents[i]});
+  if (mapped.parameter < 0) {
+    for (size_t i = 0; i < subscripts.size(); ++i) {
+      offset =
+          c.Apply(Op::kAdd, {c.Apply(Op::kMul, {offset, mapped.root_extents[i]}), subscripts[i]});
+    }
+    return offset;
+  }
+  const Strided& view = *c.launch->arrays[mapped.parameter].first.strided();
+  auto axis = view.axes.begin();
+  for (size_t i = 0; i < subscripts.size(); ++i) {
+    Regs extents;
+    extents.reserve(view.groups[i]);
+    for (int k = 0; k < view.groups[i]; ++k) extents.push_back(Capture(c, axis[k].extent));
+    for (const Reg index : Unflatten(c, subscripts[i], extents)) {
+      offset = c.Apply(Op::kAdd, {offset, c.Apply(Op::kMul, {index, Capture(c, axis++->stride)})});
+    }
   }
   return offset;
 }
 
 // The extent or stride of each axis, the element's own left out.
-std::optional<Regs> AxisValues(Context& c, Array array, bool strides) {
+Regs AxisValues(Context& c, Array array, bool strides) {
   const Array* imported = ImportedView(c, array);
   if (imported == nullptr && array.mapped() != nullptr) {
     array = Regroup(c, array, std::vector(Axes(array).size(), 1));
@@ -102,17 +109,11 @@ std::optional<Regs> AxisValues(Context& c, Array array, bool strides) {
   }
   for (size_t i = 0; strides && !imported && array.mapped() && i < array.extents.size(); ++i) {
     Access access = {Regs(array.extents.size(), c.Index(0)), c.b().Bool(true)};
-    const auto first =
-        RootOffset(c, *array.mapped(), ToRoot(c, *array.mapped(), access).subscripts);
+    const Reg first = RootOffset(c, *array.mapped(), ToRoot(c, *array.mapped(), access).subscripts);
     access.subscripts[i] = c.Index(1);
-    const auto second =
+    const Reg second =
         RootOffset(c, *array.mapped(), ToRoot(c, *array.mapped(), access).subscripts);
-    if (!first || !second) {
-      c.Error(c.position,
-              "this view of a pack has no strides; ask for them outside the parallel loop");
-      return std::nullopt;
-    }
-    values.push_back(c.Apply(Op::kSub, {*second, *first}));
+    values.push_back(c.Apply(Op::kSub, {second, first}));
   }
   values.resize(values.size() - array.element.Trailing().size());
   return values;
@@ -126,7 +127,7 @@ std::optional<Regs> ShapeArgument(Context& c, const Request& request, bool strid
     return extents;
   }
   const std::optional<Array> array = ArrayArgument(c, request, 0);
-  return array ? AxisValues(c, *array, strides) : std::nullopt;
+  return array ? std::optional(AxisValues(c, *array, strides)) : std::nullopt;
 }
 
 Value Rank(Context& c, const Request& request) {

@@ -13,6 +13,7 @@
 #include "compiler/ir/validate.h"
 #include "compiler/lang/printer.h"
 #include "compiler/lang/syntax.h"
+#include "compiler/lang/text.h"
 
 namespace kiln::check {
 namespace {
@@ -229,7 +230,7 @@ absl::StatusOr<const v1::Signature*> LibrarySignature(std::string_view name) {
   const Unit::Item* item = FindInLibrary(name);
   if (item == nullptr) {
     return absl::InvalidArgumentError(
-        absl::StrCat("there is no ", name.substr(0, 80), "; ", AdviseOnLibraryName(name)));
+        absl::StrCat("there is no ", lang::Abbreviate(name, 80), "; ", AdviseOnLibraryName(name)));
   }
   struct Known {
     std::mutex mutex;
@@ -274,7 +275,7 @@ const v1::Module& ModuleOf(const v1::Module& module, std::string_view entry) {
 
 absl::StatusOr<const v1::Signature*> FindEntry(std::span<const v1::Signature> signatures,
                                                std::string_view name) {
-  if (IsLibraryName(name)) return LibrarySignature(name);
+  if (IsLibraryName(name) || (name == "std" && signatures.empty())) return LibrarySignature(name);
   if (signatures.empty())
     return absl::InvalidArgumentError("the module has no kernel or graph to run");
   if (name.empty() && signatures.size() == 1) return signatures.data();

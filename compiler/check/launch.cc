@@ -54,6 +54,7 @@ Array ImportArray(Context& c, const Array& array) {
   for (const int count : view.groups) {
     mapped.groups.emplace_back(count, [&c, axes = std::vector(next, next + count)] {
       Regs captured;
+      captured.reserve(axes.size());
       for (const Strided::Axis& axis : axes) captured.push_back(Capture(c, axis.extent));
       return captured;
     });
@@ -97,7 +98,7 @@ void Review(Context& c, const ir::Kernel& kernel) {
   const absl::StatusOr<ir::ValidKernel> valid = ir::Validate(kernel);
   if (!valid.ok()) return;
   std::vector<analysis::Finding> findings = analysis::ReviewCooperation(**valid);
-  // What was left out may be what keeps the threads apart. The library has been searched already.
+  // What was left out may be what keeps the threads apart. Users cannot act on the library's.
   if (!c.partial && !c.InLibrary()) {
     std::ranges::move(analysis::ReviewRaces(**valid, c.trusted), std::back_inserter(findings));
   }

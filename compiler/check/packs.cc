@@ -48,6 +48,7 @@ Array RegroupMapped(Context& c, const Array& array, const std::vector<int>& grou
   std::vector<Regs> parts(groups.size());
   for (const Piece& piece : pieces) parts[piece.after].push_back(piece.extent);
   Regs extents;
+  extents.reserve(parts.size());
   for (const Regs& part : parts) extents.push_back(c.Product(part));
   const auto apply = [&c, pieces, parts, rank = array.extents.size()](Access& access) {
     Regs digits;

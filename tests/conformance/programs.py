@@ -257,7 +257,9 @@ class Program(Aggregates):
         scope.within.append(("t", str(count)))
         for _ in range(self.pick([1, 2])):
             lines += self.exchange(scope, count)
-        if self.tiles and count % self.subgroup_size == 0 and self.chance(0.6):
+        # The interpreter takes long over each product, so there must be few groups.
+        few = math.prod(-(-self.sizes[n] // k) for n, k in zip(self.grid, sizes, strict=True)) < 4
+        if self.tiles and few and count % self.subgroup_size == 0 and self.chance(0.8):
             lines += self.tile_product(scope, self.pick(self.tiles), count)
         inside = " && ".join(f"{i} < {n}" for i, n in zip(counters, self.grid, strict=True))
         if self.chance(0.5):

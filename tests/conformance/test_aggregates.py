@@ -210,6 +210,17 @@ def test_packs_keep_their_axes_inside_a_launch(device):
     )
 
 
+def test_views_of_packs_have_strides_inside_a_launch(device):
+    source = """
+    fn strides(x: [..s]i32, y: mut [n]index) { for d in 0..rank(x) { y[d] = stride(x, d); } }
+    kernel main(x: [..rows, n]i32, y: out [3, 3]index) {
+      parallel i in 0..1 { strides(x, y[0]); strides(x[.., 1], y[1]); strides(transpose(x), y[2]); }
+    }"""
+    x = whole_numbers("i32", 100).but(shape=(2, 3, 4), strides=(1, -2, 20), offset=9)
+    found = device.run(source, {"x": x, "y": Array.zeros("index", 3, 3)})
+    assert found["y"].buffer == [1, -2, 20, 1, -2, 0, 20, 1, -2]
+
+
 def test_asking_for_a_shape_is_no_use_of_the_array(device):
     source = """kernel main(x: mut [h, w]i32) {
       let flat = reshape(x, len(x));
