@@ -94,7 +94,8 @@ class Aggregates(Statements):
         """Each subgroup multiplies its own block of shared memory. All the sums are exact."""
         m, n, k, given, total = shape
         a, b, c, i, product = (self.name(prefix) for prefix in "gggkq")
-        sides = [(a, m + 1, k), (b, n, k + self.pick([0, 1]))]
+        tall = self.pick([m, m, 2 * m])
+        sides = [(a, tall + 1, k), (b, n, k + self.pick([0, 1]))]
         lines = [f"shared {c}: [{threads // self.subgroup_size}, {m}, {n}]{total};"]
         for name, rows, columns in sides:
             value = f"{given}(({i} * {self.pick([1, 5, 7])} / 2 + abs(z) + group_id.x) % 3)"
@@ -103,13 +104,14 @@ class Aggregates(Statements):
             lines += braces(f"for {i} in t..{rows * columns} step {threads}", [store])
         row = "subgroup_id + z" if self.chance(self.risk) else "subgroup_id % 2"
         results = [product, f"{product} * 2 + {product}", f"max({product}, 9) - 3"]
+        part = f"tile_part<{m}, {n}>({self.pick(results)}, {self.random.randrange(tall // m)}, 0)"
         return [
             *lines,
             "barrier();",
-            f"let {product} = tile_mul_add(tile_load<tile_a<{given}, {m}, {k}>>({a}, {row}, 0),",
+            f"let {product} = tile_mul_add(tile_load<tile_a<{given}, {tall}, {k}>>({a}, {row}, 0),",
             f"    tile_load<tile_b<{given}, {k}, {n}>>(transpose({b}), 0, 0),",
-            f"    tile_c<{total}, {m}, {n}>(abs(z)));",
-            f"tile_store({c}, subgroup_id, 0, 0, {self.pick(results)});",
+            f"    tile_c<{total}, {tall}, {n}>(abs(z)));",
+            f"tile_store({c}, subgroup_id, 0, 0, {part});",
             "barrier();",
             self.digest(f"{c}[subgroup_id, t % {m}, t * 3 % {n}]", total),
         ]

@@ -82,8 +82,7 @@ def test_matmul_and_elementwise(device, layout):
         c = 2 * draw(rng, total, 4 * m, 2 * n)
         arguments = {"a": laid_out(given, a, layout), "b": laid_out(given, b, layout)}
         arguments |= {name: laid_out(total, c, layout) for name in "cde"}
-        check = device.check if shape == device.tiles[0] else device.run
-        found = check(program(MATMUL, shape), arguments)
+        found = device.run(program(MATMUL, shape), arguments)
         product = a @ b + 1
         most = np.maximum(product, c)
         assert found["d"] == laid_out(total, product * 3 + c, layout)
@@ -102,7 +101,9 @@ def test_shared_memory_and_bounds(device, padding):
             "b": laid_out(given, b),
             "d": Array.zeros(total, m, n),
         }
-        found = device.check(source, arguments | {"row": make("index", 3)})
+        # The interpreter is slow on tiles, so it sees only the first shape.
+        run = device.check if shape == device.tiles[0] else device.run
+        found = run(source, arguments | {"row": make("index", 3)})
         assert found["d"].buffer == (a[3:] @ b.T).ravel().tolist()
         for row, index in [(4, m + 3), (-1, -1), (2**29, 2**29)] * padding:
             with fails("OUT_OF_RANGE", f"index {index} ", "of a,", f"extent {m + 3}"):
@@ -145,6 +146,15 @@ def test_a_part_must_fit_its_tile(device, part, message):
     }}"""
     with fails("INVALID_ARGUMENT", message):
         device.run(source, {})
+
+
+def test_elementwise_work_agrees_with_the_interpreter(device):
+    for m, n, k, given, total in device.tiles[:1]:
+        rng = np.random.default_rng(1)
+        arguments = {"a": laid_out(given, draw(rng, given, 2 * m, k))}
+        arguments["b"] = laid_out(given, draw(rng, given, k, n))
+        arguments |= {name: laid_out(total, 2 * draw(rng, total, 2 * m, n)) for name in "cde"}
+        assert device.check(program(MATMUL, (m, n, k, given, total)), arguments)
 
 
 def test_conversions(device):

@@ -184,6 +184,11 @@ def _mul_add(a, b, c):
     return apply("+", _rounded(c, sums), c)
 
 
+def _part(m, n, tile, i, j):
+    rows = tile.items[i.value * m.value :][: m.value]
+    return matrix((row.items[j.value * n.value :][: n.value] for row in rows), "tile")
+
+
 def _cross(a, b):
     def term(first, second):
         return apply("*", a.member(first), b.member(second))
@@ -216,4 +221,5 @@ FUNCTIONS = {
     "inverse": _inverse,
     "identity": _identity,
     "tile_mul_add": _mul_add,
+    "tile_part": _part,
 }
