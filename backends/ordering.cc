@@ -43,8 +43,7 @@ Placement Ordering::Place(std::span<const Command> batch, int queue) {
     const auto accesses = Accesses(command);
     const auto* dispatch = std::get_if<Dispatch>(&command);
     uint64_t& stretch = stretch_[queue];
-    // The last conflict that a barrier between kernels would settle, and the last that it would
-    // not.
+    // The stretch of the last conflict between two dispatches, and of the last of any other kind.
     uint64_t with_kernel = 0;
     uint64_t with_copy = 0;
     if (dispatch != nullptr) with_kernel = dispatch->alone ? kernel_stretch_ : alone_stretch_;

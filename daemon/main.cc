@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <poll.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
@@ -50,6 +51,16 @@ void WaitForEnd(int signals, bool watch_stdin) {
   }
 }
 
+// Each thread's arena would otherwise keep megabytes at its end, out of reach of malloc_trim.
+// Having fewer arenas does as much, but makes compiles that run side by side three times slower.
+void LimitIdleMemory() {
+  // NOLINTBEGIN(concurrency-mt-unsafe): no other thread has started.
+  mallopt(M_TRIM_THRESHOLD, 1 << 20);
+  // Setting the other stops this one from rising by itself, and it must pass a batch's transfers.
+  mallopt(M_MMAP_THRESHOLD, 8 << 20);
+  // NOLINTEND(concurrency-mt-unsafe)
+}
+
 absl::StatusOr<backend::Discovery> OpenDevices(const Config& config) {
   KILN_ASSIGN_OR_RETURN(
       backend::Discovery discovery,
@@ -85,6 +96,7 @@ int RunClockHolder(const std::string& uuid) {
 }
 
 absl::Status Serve(const Config& config) {
+  LimitIdleMemory();
   const int signals = WatchSignals();
   if (signals < 0) return absl::ErrnoToStatus(errno, "cannot watch for signals");
   std::future<absl::Status> warm = std::async(std::launch::async, WarmUpCompiler);

@@ -12,8 +12,8 @@
 
 namespace kiln::backend::vulkan {
 
-// The command buffers of one frame's latest batches. Recording a tiny launch takes the host half as
-// long as running it takes a GPU, so a batch whose script is among them is not recorded again.
+// The command buffers of one frame's latest batches. Recording a tiny launch takes the host most of
+// the time that a GPU needs to run it, so a batch whose script is among them is not recorded again.
 class Recordings {
  public:
   // What every recording of the frame refers to.

@@ -263,6 +263,10 @@ class Daemon:
         devices = self.stub.ListDevices(pb.ListDevicesRequest(), timeout=PATIENCE).devices
         return sum(device.memory_used_bytes for device in devices)
 
+    def resident_bytes(self):
+        pages = int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1])
+        return pages * os.sysconf("SC_PAGE_SIZE")
+
     def scrape(self):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(f"http://{self.metrics_address}/metrics", timeout=PATIENCE) as page:

@@ -273,15 +273,10 @@ def test_a_failed_allocation_leaves_an_output_untouched(tight):
         assert workspace.download("y").tolist() == [7, 8]
 
 
-def resident_bytes(daemon):
-    with open(f"/proc/{daemon.process.pid}/statm") as statm:
-        return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
-
 @pytest.mark.slow
 def test_a_million_launches_take_flat_memory(daemon):
     daemon.run(REPEAT, "repeat", x=[0], times=50_000)
-    before = resident_bytes(daemon)
+    before = daemon.resident_bytes()
     result = daemon.run(REPEAT, "repeat", x=[0], times=10**6, timeout=10 * PATIENCE)
     assert result["x"] == result.done.launches == 10**6
-    assert resident_bytes(daemon) - before < 32 << 20
+    assert daemon.resident_bytes() - before < 32 << 20

@@ -165,6 +165,16 @@ def test_an_idle_daemon_sleeps_until_a_lease_ends(own):
     wait_until(lambda: own.metric("kiln_workspaces") == 0)
 
 
+def test_an_idle_daemon_gives_back_the_memory_of_its_transfers(own):
+    own.run(BUMP, x=[0] * 4)
+    before = own.resident_bytes()
+    with own.workspace() as workspace:
+        workspace.upload("x", np.zeros(48 * MIB, np.uint8))
+        workspace.download("x")
+    assert own.resident_bytes() > before + 8 * MIB
+    wait_until(lambda: own.resident_bytes() < before + 8 * MIB)
+
+
 def test_an_nvidia_cards_clocks_are_held_while_there_is_work(tmp_path):
     def children():
         lists = Path(f"/proc/{daemon.process.pid}/task").glob("*/children")
