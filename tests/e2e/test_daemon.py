@@ -251,7 +251,7 @@ def test_temporaries_are_freed_as_a_loop_goes(tight):
       for t in 0..20 {
         var scratch: [n]i32;
         parallel i in 0..4 { scratch[i] += 1; }
-        parallel i in 0..4 { sum[] += scratch[i]; }
+        parallel i in 0..4 { sum[] += scratch[3 - i]; }
       }
     }"""
     assert tight.run(source, n=5 << 20)["sum"] == 80
