@@ -35,6 +35,12 @@ def test_softmax_along_an_outer_axis_of_a_view(std, shape):
     assert_allclose(y, softmax(x, 1), rtol=1e-5)
 
 
+def test_softmax_is_accurate_down_to_the_least_normal_float(std):
+    x = np.zeros((20011, 2), np.float32)
+    x[:, 1] = np.linspace(-87, 0, len(x))
+    assert (np.abs(std.softmax(x=x)["y"] / softmax(x) - 1) < 5e-7 - 1e-7 * x).all()
+
+
 @pytest.mark.parametrize("n", [3, 127, 16385])
 def test_softmax_of_masked_and_special_rows(std, n):
     x = numbers((4, n))

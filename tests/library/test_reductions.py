@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 # A row goes to a thread, a subgroup or a group, or in parts to threads or to groups.
 ROWS = [(3, 1), (37, 3), (5, 131), (3, 2053), (2, 4097), (3, 20011), (0, 7)]
-COLUMNS = [(1, 17), (31, 17), (1031, 19), (9001, 3), (7, 0)]
+COLUMNS = [(1, 17), (31, 17), (1031, 19), (70001, 3), (7, 0)]
 CASES = [(shape, -1) for shape in ROWS] + [(shape, 0) for shape in COLUMNS]
 
 
@@ -117,6 +117,7 @@ def test_cumsum_of_other_types_and_views(std):
     x, y = scattered(numbers((3, 9001, 2), np.int16)), scattered(blank((3, 9001, 2), np.int64))
     std.cumsum(x=x, y=y, AXIS=1)
     assert_array_equal(y, x.cumsum(1))
+    assert_array_equal(std.cumsum(x=x[0, :, 1])["y"], x[0, :, 1].cumsum())
     ones = np.ones(5003, np.float16)
     assert_array_equal(std.cumsum(x=ones)["y"], wide(ones).cumsum().astype(np.float16))
 

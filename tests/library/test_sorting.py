@@ -61,7 +61,8 @@ def test_descending_argsort_along_an_outer_axis_of_a_view(std, n):
 
 
 @pytest.mark.parametrize(
-    ("n", "k"), [(0, 0), (5, 0), (1, 1), (37, 5), (37, 37), (2053, 1), (20011, 50), (4099, 300)]
+    ("n", "k"),
+    [(0, 0), (5, 0), (1, 1), (13, 13), (37, 5), (37, 37), (2053, 1), (20011, 50), (4099, 300)],
 )
 def test_top_k_is_the_start_of_a_stable_sort(std, n, k):
     for x in (keys((3, n)), numbers((3, n)), np.tile(np.arange(n, dtype=np.float32), (3, 1))):
