@@ -97,7 +97,9 @@ void Runtime::Tick(const std::stop_token& stop) {
       lock.unlock();
       malloc_trim(0);
       lock.lock();
-      idle_.wait_until(lock, stop, next_expiry, [&] { return quiet_ticks_ == 0; });
+      // A wait until the end of time overflows, and returns at once.
+      const Clock::time_point end = std::min(next_expiry, Clock::now() + std::chrono::hours(24));
+      idle_.wait_until(lock, stop, end, [&] { return quiet_ticks_ == 0; });
       continue;
     }
     for (const std::shared_ptr<Job>& job : jobs_) job->Wake();

@@ -164,6 +164,15 @@ def test_an_idle_daemon_sleeps_until_a_lease_ends(own):
     wait_until(sleeps)
     wait_until(lambda: own.metric("kiln_workspaces") == 0)
 
+    # With no lease to wait for. A thread that spins has no wakes to count, but does take time.
+    def rests():
+        stat = Path(f"/proc/{own.process.pid}/stat")
+        before = stat.read_text().split()[13:15]
+        time.sleep(1.2)
+        return stat.read_text().split()[13:15] == before
+
+    wait_until(rests)
+
 
 def test_an_idle_daemon_gives_back_the_memory_of_its_transfers(own):
     own.run(BUMP, x=[0] * 4)
