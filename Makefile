@@ -46,7 +46,7 @@ format: lint-toolchain
 
 bench: toolchain
 	$(call build,release,build,kilnd kiln-bench)
-	build/bin/kiln-bench $(BENCH_FLAGS)
+	$(if $(PEER_PYTHON),$(PEER_PYTHON) bench/peer.py,python bench/table.py) $(BENCH_FLAGS)
 
 dist: all
 	cpack --config build/CPackConfig.cmake -B dist

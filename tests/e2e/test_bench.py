@@ -1,33 +1,60 @@
-"""kiln-bench runs, and passes its own checks of the results."""
+"""The benchmarks run, and pass their own checks of the results."""
 
-import json
+import os
+import shutil
 import subprocess
+import sys
 
 import pytest
 from harness import BIN, PATIENCE, ROOT
 
 
+def execute(*command, **options):
+    return subprocess.run(
+        command, capture_output=True, text=True, timeout=5 * PATIENCE, check=False, **options
+    )
+
+
 def bench(*flags):
-    command = [BIN / "kiln-bench", "--log2-elements", "12", *flags]
-    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, check=False)
+    return execute(BIN / "kiln-bench", *flags)
 
 
-def test_reports_each_row_of_a_running_daemon(daemon):
-    run = bench("--server", daemon.address, "--json")
+def table(*names):
+    return execute(sys.executable, ROOT / "bench/table.py", "--shrink", "8", *names)
+
+
+def rows_of(run):
+    lines = [line.split("|")[1:-1] for line in run.stdout.splitlines() if line.startswith("| ")]
+    return [[cell.strip() for cell in line] for line in lines[1:]]
+
+
+@pytest.mark.slow
+def test_the_whole_table_needs_no_gpu_and_no_pytorch():
+    run = table()
     assert run.returncode == 0, run.stderr
-    rows = json.loads(run.stdout)["rows"]
-    assert [(row["entry"], row["bytes"]) for row in rows] == [("saxpy", 49152), ("total", 16384)]
-    assert all(row["seconds"] > 0 for row in rows)
+    assert len(rows_of(run)) == 18
+    assert all(float(row[1].replace(",", "")) > 0 for row in rows_of(run))
+    assert run.stdout.count("\n- ") == 3
 
 
-def test_starts_a_daemon_of_its_own():
-    run = bench()
-    assert run.returncode == 0, run.stderr
-    assert [line.split()[0] for line in run.stdout.splitlines()[-2:]] == ["saxpy", "total"]
+def test_rows_are_chosen_by_name():
+    (copy, chain) = rows_of(table("chain", "copy"))
+    assert (copy[3], chain[0], chain[7]) == ("100%", "five elementwise kernels, 2^10 f32", "3")
+    assert "there is no row saxby" in table("saxby").stderr
+
+
+def test_a_wrong_result_fails_its_row_and_no_other(tmp_path):
+    shutil.copytree(ROOT / "bench", tmp_path / "bench")
+    kernels = tmp_path / "bench/kernels.kiln"
+    kernels.write_text(kernels.read_text().replace("y[i] += a * x[i]", "y[i] -= a * x[i]"))
+    command = [sys.executable, tmp_path / "bench/table.py", "--shrink", "8", "saxpy", "stencil"]
+    run = execute(*command, env=os.environ | {"PYTHONPATH": str(ROOT / "tests/e2e")})
+    assert run.returncode == 1 and "saxpy failed" in run.stderr and "wrong result" in run.stderr
+    assert [row[1] == "failed" for row in rows_of(run)] == [True, False]
 
 
 def test_names_an_unknown_device(daemon):
-    run = bench("--server", daemon.address, "--device", "vulkan:99")
+    run = bench("--server", daemon.address, "--device", "vulkan:99", "--stopping")
     assert run.returncode == 1
     assert "vulkan:99" in run.stderr
 
@@ -47,5 +74,5 @@ def test_times_stopping(daemon):
 
 def test_the_loops_run(daemon):
     source = (ROOT / "bench/loops.kiln").read_text()
-    done = daemon.run(source, "loops", n=8, trips=10, repeats=2).done
+    done = daemon.run(source, "loops", n=8, trips=10, taps=3, repeats=2).done
     assert {kernel.name: kernel.launches for kernel in done.kernels}["tiled_matmul"] == 2
