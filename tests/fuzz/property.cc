@@ -43,10 +43,11 @@ void RequireRoundTrip(const std::string& text) {
   }
 }
 
-// Half of all modules go to a device that lacks what it may, to reach the fallbacks.
+// Half of all modules go to a device that lacks what it may, to reach the fallbacks. Each half
+// gets one driver's workarounds.
 ir::Target ChooseTarget(const v1::Module& module) {
-  if (module.expressions_size() % 2 == 0) return {};
-  return {.atomic_i64 = false, .atomic_add_f32 = false, .tiles = {}, .subgroup_size = 8};
+  if (module.expressions_size() % 2 == 0) return {.nvidia = true};
+  return {.atomic_i64 = false, .atomic_add_f32 = false, .tiles = {}, .subgroup_size = 8, .lavapipe = true};
 }
 
 codegen::Specialization GeneralSpecialization(const ir::Kernel& kernel) {
@@ -71,7 +72,7 @@ void TryKernel(const ir::Kernel& kernel, const ir::Target& target, std::string_v
   if (kernel.types.size() > kMaxCompiledValues || !IsNew(kernel, target)) return;
   for (const codegen::Specialization& facts :
        {codegen::TypicalSpecialization(kernel), GeneralSpecialization(kernel)}) {
-    // Compile validates the SPIR-V itself.
+    // That has Compile validate the SPIR-V too.
     const absl::Status status =
         codegen::Compile(kernel, facts, target, {.revalidate = true}).status();
     if (absl::IsUnimplemented(status) || absl::IsResourceExhausted(status)) continue;
