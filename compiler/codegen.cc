@@ -23,6 +23,7 @@ struct Pass {
 
 constexpr auto kPipeline = std::to_array<Pass>({
     // While the kernel still has its grid and its subscripts.
+    {"SplitTiles", SplitTiles},
     {"ApplyFacts", ApplyFacts},
     {"PromoteLocals", PromoteLocals},
     {"ForwardVariables", ForwardVariables},
@@ -56,7 +57,6 @@ constexpr auto kPipeline = std::to_array<Pass>({
 });
 
 absl::StatusOr<ir::ValidKernel> Lower(ir::Kernel kernel, const Context& context, bool revalidate) {
-  kernel = SplitTiles(kernel, context);
   KILN_RETURN_IF_ERROR(CheckSupport(kernel, context.target));
   for (const Pass& pass : kPipeline) {
     kernel = pass.run(kernel, context);
@@ -66,7 +66,7 @@ absl::StatusOr<ir::ValidKernel> Lower(ir::Kernel kernel, const Context& context,
     }
   }
   // Passes add atomics and shared memory of their own.
-  KILN_RETURN_IF_ERROR(CheckSupport(kernel, context.target));
+  KILN_RETURN_IF_ERROR(CheckSupportAsItIs(kernel, context.target));
   return ir::Validate(std::move(kernel));
 }
 

@@ -43,9 +43,11 @@ absl::StatusOr<std::optional<Launch>> Prepare(const Program& program,
       case ir::Op::kAssume:
         if (first() != 0) break;
         if (static_cast<Assumption>(instruction.immediate) == Assumption::kValidGrid) {
-          return absl::InvalidArgumentError(
-              absl::StrCat(prologue.name, ": the grid at line ", instruction.position.line,
-                           " has a negative size, or more than 2^62 threads"));
+          return absl::InvalidArgumentError(absl::StrCat(
+              prologue.name, ": the grid",
+              instruction.position.line == 0 ? ""
+                                             : absl::StrCat(" at line ", instruction.position.line),
+              " has a negative size, or more than 2^62 threads"));
         }
         as_assumed = false;
         break;

@@ -43,30 +43,39 @@ std::string Lacking(const ir::Kernel& kernel, const Instruction& instruction,
   return "";
 }
 
+// The library's kernels have no line in the user's text.
+std::string Where(const ir::Kernel& kernel, ir::Position position) {
+  return position.line == 0 ? kernel.name : absl::StrCat(kernel.name, ": line ", position.line);
+}
+
 }  // namespace
 
 absl::Status CheckSupport(const ir::Kernel& kernel, const ir::Target& target) {
+  return CheckSupportAsItIs(SplitTiles(kernel, {Specialization(), target}), target);
+}
+
+absl::Status CheckSupportAsItIs(const ir::Kernel& kernel, const ir::Target& target) {
   absl::Status status;
   ir::Walk(kernel.body, [&](const Instruction& instruction) {
     const std::string lacking = Lacking(kernel, instruction, target);
     if (lacking.empty()) return;
-    status.Update(absl::UnimplementedError(
-        absl::StrCat(kernel.name, ": line ", instruction.position.line, " uses ", lacking,
-                     ", which ", target.name, " does not support")));
+    status.Update(absl::UnimplementedError(absl::StrCat(Where(kernel, instruction.position),
+                                                        " uses ", lacking, ", which ", target.name,
+                                                        " does not support")));
   });
   const auto limit = [&](int64_t wanted, int64_t most, std::string_view what) {
     if (wanted <= most) return;
-    status.Update(absl::ResourceExhaustedError(
-        absl::StrCat(kernel.name, ": line ", kernel.position.line, " needs ", wanted, " ", what,
-                     ", but ", target.name, " has ", most)));
+    status.Update(absl::ResourceExhaustedError(absl::StrCat(Where(kernel, kernel.position),
+                                                            " needs ", wanted, " ", what, ", but ",
+                                                            target.name, " has ", most)));
   };
   const int threads = kernel.ThreadsInGroup();
   limit(threads, target.max_threads, "threads in a group");
   const auto uses_tiles = [](const ir::Type& type) { return type.kind == ir::Type::Kind::kTile; };
   if (std::ranges::any_of(kernel.types, uses_tiles) && threads % target.subgroup_size != 0) {
     status.Update(absl::UnimplementedError(absl::StrCat(
-        kernel.name, ": line ", kernel.position.line, " uses tiles in groups of ", threads,
-        " threads, but ", target.name, " needs whole subgroups of ", target.subgroup_size)));
+        Where(kernel, kernel.position), " uses tiles in groups of ", threads, " threads, but ",
+        target.name, " needs whole subgroups of ", target.subgroup_size)));
   }
   limit(analysis::SharedBytes(kernel), target.shared_bytes, "bytes of shared memory");
   return status;

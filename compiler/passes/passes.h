@@ -13,11 +13,13 @@ struct Context {
   const ir::Target& target;
 };
 
-// Writes a tile that is a multiple of the device's own as several of those.
-ir::Kernel SplitTiles(const ir::Kernel& kernel, const Context& context);
-
 // Refuses, with its line, whatever the target lacks or has too little room for.
 absl::Status CheckSupport(const ir::Kernel& kernel, const ir::Target& target);
+// The same for a kernel whose tiles have been split.
+absl::Status CheckSupportAsItIs(const ir::Kernel& kernel, const ir::Target& target);
+
+// Writes a tile that is a multiple of the device's own as several of those.
+ir::Kernel SplitTiles(const ir::Kernel& kernel, const Context& context);
 
 // Writes the specialisation's facts into the kernel: bounds on its sizes, and which of its arrays
 // are one and the same.

@@ -26,7 +26,7 @@ constexpr int kAccessCost = 8;
 // Beside a trip of this cost, counting is lost in the noise.
 constexpr int kDearTrip = 512;
 // A `while` cannot be cut into chunks, so a short one is unrolled, up to this share of an interval.
-constexpr int kUnrolledPerInterval = 512;
+constexpr int kUnrolledPerInterval = 256;
 constexpr int kMostCopies = 32;
 // Drivers unroll a counted loop themselves, unless something can leave it.
 constexpr int kMostCountedCopies = 4;

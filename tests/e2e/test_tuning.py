@@ -267,3 +267,10 @@ def test_the_command_shows_the_choice_and_compiles_the_default(kiln, tmp_path):
     assert "  WORK = 2.5: skipped: " in err
     code = kiln("compile", "t.kiln", "shown", "--emit", "glsl").stdout
     assert code.count("void main") == 1 and "3000" in code
+
+
+def test_a_candidate_may_use_multiples_of_the_device_s_tiles(daemon):
+    source = """kernel main<const SIZE in [3, 32]>(y: mut [32, 32]f32) groups(1) threads(subgroup_size) {
+      tile_store(y, 0, 0, tile_c<f32, SIZE, SIZE>(SIZE));
+    }"""
+    assert (daemon.run(source, y=np.zeros((32, 32), "f4"))["y"] == 32).all()
