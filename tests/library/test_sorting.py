@@ -39,7 +39,7 @@ def check_sort(std, dtype, descending):
         assert y.tobytes() == x[order(x, descending)].tobytes()
 
 
-@pytest.mark.parametrize(("dtype", "descending"), [("f2", True), ("f8", False), ("i1", True)])
+@pytest.mark.parametrize(("dtype", "descending"), [("f8", False), ("i1", True)])
 def test_sort_keeps_every_bit(std, dtype, descending):
     check_sort(std, np.dtype(dtype), descending)
 
@@ -51,6 +51,18 @@ def test_sort_keeps_every_bit(std, dtype, descending):
 )
 def test_sort_of_every_type(std, dtype, descending):
     check_sort(std, np.dtype(dtype), descending)
+
+
+def test_bf16_through_a_graph(std):
+    source = """graph g(x: [n]f32, y: out [n]f32) {
+      var narrow: [n]bf16;
+      var sorted: [n]bf16;
+      std.cast(x, narrow);
+      std.sort(narrow, sorted);
+      std.cast(sorted, y);
+    }"""
+    x = np.append(rng.integers(-99, 99, 61) / 4, [np.nan, -np.inf, np.inf]).astype(np.float32)
+    assert_array_equal(std.run(source, "g", x=x)["y"], np.sort(x))
 
 
 @pytest.mark.parametrize("n", [37, 2053])
