@@ -100,22 +100,21 @@ bool Accesses::Invariant(const Instruction& access) const {
                              [&](Value subscript) { return values_.AtLaunch(subscript); });
 }
 
+bool Accesses::MayBeIdentical(int a, int b) const {
+  if (kernel_.arrays[a].axes != kernel_.arrays[b].axes ||
+      kernel_.arrays[a].dtype != kernel_.arrays[b].dtype)
+    return false;
+  List both = OfParameter(a);
+  std::ranges::copy(OfParameter(b), std::back_inserter(both));
+  return Exclusive(both);
+}
+
 void MarkScattered(ir::Kernel& kernel) {
   const Accesses accesses(kernel);
   for (int array = 0; array < kernel.arrays.size(); ++array) {
     const Accesses::List list = accesses.OfParameter(array);
     kernel.arrays[array].scattered = accesses.Contended(list);
   }
-}
-
-bool MayBeIdentical(const ir::Kernel& kernel, int a, int b) {
-  if (kernel.arrays[a].axes != kernel.arrays[b].axes ||
-      kernel.arrays[a].dtype != kernel.arrays[b].dtype)
-    return false;
-  const Accesses accesses(kernel);
-  Accesses::List both = accesses.OfParameter(a);
-  std::ranges::copy(accesses.OfParameter(b), std::back_inserter(both));
-  return accesses.Exclusive(both);
 }
 
 }  // namespace kiln::analysis

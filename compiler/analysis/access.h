@@ -32,6 +32,12 @@ class Accesses {
   bool Contended(const List& accesses) const;
   // Every iteration reaches the same element through this.
   bool Invariant(const ir::Instruction& access) const;
+  // Arrays `a` and `b` of the kernel may be the identical view: every access to either is to the
+  // iteration's own element.
+  bool MayBeIdentical(int a, int b) const;
+  // The kernel stores to every element of the array and never reads or updates one, so what the
+  // array held before does not matter.
+  bool AssignsEveryElement(int array) const;
 
  private:
   // The counters whose values follow from the subscript on this axis.
@@ -46,13 +52,5 @@ class Accesses {
 
 // Sets ArrayParameter::scattered.
 void MarkScattered(ir::Kernel& kernel);
-
-// Arrays `a` and `b` of the kernel may be the identical view: every access to either is to the
-// iteration's own element.
-bool MayBeIdentical(const ir::Kernel& kernel, int a, int b);
-
-// The kernel stores to every element of the array and never reads or updates one, so what the
-// array held before does not matter.
-bool AssignsEveryElement(const ir::Kernel& kernel, int array);
 
 }  // namespace kiln::analysis

@@ -172,12 +172,11 @@ class Coverage {
 
 }  // namespace
 
-bool AssignsEveryElement(const ir::Kernel& kernel, int array) {
-  const Accesses accesses(kernel);
-  const Accesses::List list = accesses.OfParameter(array);
+bool Accesses::AssignsEveryElement(int array) const {
+  const List list = OfParameter(array);
   const auto stores = [](const Instruction* access) { return access->op == Op::kStore; };
   return !list.empty() && std::ranges::all_of(list, stores) &&
-         Coverage(kernel, accesses, list[0]->operands[0]).Complete();
+         Coverage(kernel_, *this, list[0]->operands[0]).Complete();
 }
 
 }  // namespace kiln::analysis

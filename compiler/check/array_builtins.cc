@@ -80,6 +80,7 @@ Reg RootOffset(Context& c, const Mapped& mapped, const Regs& subscripts) {
     return offset;
   }
   const Strided& view = *c.launch->arrays[mapped.parameter].first.strided();
+  c.launch->takes_strides = true;
   auto axis = view.axes.begin();
   for (size_t i = 0; i < subscripts.size(); ++i) {
     Regs extents;
@@ -98,6 +99,7 @@ Regs AxisValues(Context& c, Array array, bool strides) {
   if (imported == nullptr && array.mapped() != nullptr) {
     array = Regroup(c, array, std::vector(Axes(array).size(), 1));
   }
+  if (imported != nullptr && strides) c.launch->takes_strides = true;
   Regs values;
   if (const Strided* view = imported ? imported->strided() : array.strided()) {
     for (const Strided::Axis& axis : view->axes) {
@@ -170,6 +172,7 @@ Value BufferLen(Context& c, const Request& request) {
   const Mapped* mapped = array->mapped();
   if (mapped != nullptr && mapped->parameter < 0)
     return ScalarData(c, c.Product(mapped->root_extents));
+  if (mapped != nullptr) c.launch->reusable = false;
   const Array& view = mapped ? c.launch->arrays[mapped->parameter].first : *array;
   const Reg size = c.host.builder.Emit(Op::kBufferLen, {DType::kIndex}, {view.strided()->buffer});
   return ScalarData(c, mapped ? Capture(c, size) : size);

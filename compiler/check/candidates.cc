@@ -29,6 +29,7 @@ class ErrorState {
     c.session.items = std::move(items_);
     // The next candidate may have the same kernel, with the same error.
     c.session.reviewed.clear();
+    ++c.retractions;
     c.errors = errors_;
     c.partial = partial_;
     c.open_threads = open_threads_;
@@ -124,7 +125,8 @@ Value InlineCandidates(Context& c, const Invocation& call) {
     if (c.failed()) {
       const std::string* error = FirstErrorSince(c, before.diagnostics());
       tuning.skipped.push_back({choice.constants, error ? *error : "it does not compile"});
-      const bool spent = c.session.work > kMaxModuleWork;
+      const bool spent =
+          c.session.work > kMaxModuleWork || c.session.library_work > kMaxLibraryWork;
       if (spent && !blocks.empty()) return {};
       if (!first_failure) first_failure.emplace(c);
       std::move(before).Restore(c);

@@ -57,6 +57,16 @@ void Context::Stop(std::string message) {
 
 bool Context::Spend(int64_t amount) {
   if (stopped) return false;
+  if (launch != nullptr && launch->library) {
+    session.library_work += amount;
+    if (session.library_work > kMaxLibraryWork) {
+      Stop(absl::StrCat("the library's kernels grow past ", kMaxLibraryWork, " operations in ",
+                        plan.name,
+                        ", as each combination of types, ranks and constant sizes has its own; "
+                        "make sizes parameters, or split the graph"));
+    }
+    return !stopped;
+  }
   work += amount;
   session.work += amount;
   if (work > kMaxEntryWork) {

@@ -18,6 +18,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "compiler/check/ledger.h"
+#include "compiler/check/reuse.h"
 #include "compiler/check/unit.h"
 #include "compiler/check/value.h"
 #include "compiler/ir/builder.h"
@@ -82,6 +83,14 @@ struct Launch {
   Regs grid_arguments;
   std::vector<ir::Instruction> shared;
   int64_t shared_bytes = 0;
+
+  // Its text is the standard library's.
+  bool library = false;
+  // For KernelMemo: it depends on nothing but the values of the names around it; their strides are
+  // among what it depends on; the ways in which it has written to the plan's arrays.
+  bool reusable = true;
+  bool takes_strides = false;
+  absl::flat_hash_set<std::pair<Origin*, Op>> writes;
 };
 
 struct Binding {
@@ -157,6 +166,7 @@ struct Session {
   // Functions in whose body an error has been met. Calls of them are not inlined again.
   absl::flat_hash_set<const v1::Function*> broken;
   int64_t work = 0;
+  int64_t library_work = 0;
 
   // Module-level constants and types, by their definition; nothing while it is being evaluated.
   absl::flat_hash_map<const Unit::Item*, std::optional<Value>> items;
@@ -187,6 +197,8 @@ struct Context {
   }
   bool failed() const { return errors > 0; }
   Point point() const { return {region, exits}; }
+  // Every run of the candidate that is being lowered comes here.
+  bool certain() const { return certain_region == region; }
 
   // Reports once for each place, and gives poison.
   template <typename... Pieces>
@@ -218,6 +230,7 @@ struct Context {
   ir::Plan plan;
   Writer host{plan};
   Ledger ledger{plan};
+  KernelMemo memo;
   // The plan's values that are the extent of some array.
   absl::flat_hash_set<Reg> extents;
 
@@ -251,6 +264,8 @@ struct Context {
   // While a candidate is lowered: the region that all its runs reach, if one is open.
   std::optional<int> certain_region;
   int candidates = 0;
+  // How often a failed candidate's diagnostics have been taken back.
+  int retractions = 0;
 };
 
 // Ends the names that are declared during its life.

@@ -19,22 +19,13 @@ Reg ReadCell(Context& c, Reg cell) {
   return found->second;
 }
 
-Regs ViewOperands(const Array& array) {
-  Regs operands;
-  AppendView(*array.strided(), operands);
-  return operands;
-}
-
 Array ImportArray(Context& c, const Array& array) {
   Launch& launch = *c.launch;
   const Strided& view = *array.strided();
   Regs extents;
   for (const Reg extent : array.extents) extents.push_back(Capture(c, extent));
-  const auto same = std::ranges::find_if(launch.arrays, [&](const auto& entry) {
-    const Array& other = entry.first;
-    return other.origin == array.origin && other.extents == array.extents &&
-           other.strided()->groups == view.groups && ViewOperands(other) == ViewOperands(array);
-  });
+  const auto same = std::ranges::find_if(
+      launch.arrays, [&](const auto& entry) { return SameView(entry.first, array); });
   const size_t index = same - launch.arrays.begin();
   if (same == launch.arrays.end()) {
     if (index == kMaxLaunchArrays) {
@@ -79,7 +70,7 @@ void WriteKernel(Context& c, Launch& launch, Op grid, absl::FunctionRef<Regs()> 
     launch.grid_arguments.push_back(c.b().NewValue({DType::kIndex}));
   }
   std::vector<ir::Block> blocks;
-  const bool certain = c.certain_region == c.region;
+  const bool certain = c.certain();
   blocks.push_back(c.b().Nest(launch.grid_arguments, [&] {
     c.Inside([&] {
       const Override grid_too(c.certain_region, certain ? std::optional(c.region) : std::nullopt);
@@ -93,14 +84,12 @@ void WriteKernel(Context& c, Launch& launch, Op grid, absl::FunctionRef<Regs()> 
   c.b().Finish();
 }
 
-void Review(Context& c, const ir::Kernel& kernel) {
-  if (!c.session.reviewed.insert(ir::Print(kernel)).second) return;
-  const absl::StatusOr<ir::ValidKernel> valid = ir::Validate(kernel);
-  if (!valid.ok()) return;
-  std::vector<analysis::Finding> findings = analysis::ReviewCooperation(**valid);
+void Review(Context& c, const ir::Kernel& kernel, const std::string& text) {
+  if (!c.session.reviewed.insert(text).second || !ir::IsWellFormed(kernel)) return;
+  std::vector<analysis::Finding> findings = analysis::ReviewCooperation(kernel);
   // What was left out may be what keeps the threads apart. Users cannot act on the library's.
   if (!c.partial && !c.InLibrary()) {
-    std::ranges::move(analysis::ReviewRaces(**valid, c.trusted), std::back_inserter(findings));
+    std::ranges::move(analysis::ReviewRaces(kernel, c.trusted), std::back_inserter(findings));
   }
   using Severity = lang::Diagnostic::Severity;
   for (analysis::Finding& finding : findings) {
@@ -129,23 +118,25 @@ void DropUnusedArrays(Launch& launch) {
   }
 }
 
-// Every finished kernel passes through here on its way into the plan.
-void HandOver(Context& c, Launch& launch, Origin* zeroed = nullptr) {
+// Every finished kernel passes through here on its way into the plan. Gives its number in the
+// ledger, if it gets there.
+std::optional<size_t> HandOver(Context& c, Launch& launch, Origin* zeroed = nullptr) {
   // After an error the code need not be well formed.
-  if (c.failed()) return;
+  if (c.failed()) return std::nullopt;
   DropUnusedArrays(launch);
-  Review(c, launch.kernel);
-  if (c.session.checking) return;
-  Regs operands = launch.arguments;
-  std::vector<Ledger::Use> uses;
-  for (const auto& [array, global] : launch.arrays) {
-    AppendView(*array.strided(), operands);
-    uses.push_back({array.origin, array.whole});
-  }
-  c.Spend(static_cast<int64_t>(operands.size()));
-  c.b().Do(Op::kLaunch, std::move(operands),
-           zeroed ? c.ledger.Zero(std::move(launch.kernel), *zeroed, c.point())
-                  : c.ledger.Launch(std::move(launch.kernel), uses, c.point()));
+  std::string text = ir::Print(launch.kernel);
+  Review(c, launch.kernel, text);
+  if (c.session.checking) return std::nullopt;
+  const size_t kernel = c.ledger.Intern(std::move(launch.kernel), std::move(text));
+  std::vector<const Array*> arrays;
+  for (const auto& [array, global] : launch.arrays) arrays.push_back(&array);
+  EmitLaunch(c, kernel, launch.arguments, arrays, zeroed);
+  return kernel;
+}
+
+// Then it matters which arguments are views of one array.
+bool GridReadsArrays(const ir::Kernel& kernel) {
+  return std::ranges::count(kernel.body.instructions, Op::kLoad, &ir::Instruction::op) > 0;
 }
 
 // Every thread can compute the grid's size for itself, and all get the same.
@@ -171,13 +162,17 @@ bool GridIsStable(const Launch& launch) {
 
 // A grid's size is computed in its kernel, so that a size on the device needs no wait. Where that
 // proves unsound the kernel is written again, with `sizes` run in the plan.
-void LaunchGrid(Context& c, Op grid, std::array<int, 3> threads, absl::FunctionRef<Regs()> sizes,
-                absl::FunctionRef<Regs(Regs)> operands, absl::FunctionRef<void(Exit&)> body) {
+void LaunchGrid(Context& c, const LaunchSite& site, Op grid, std::array<int, 3> threads,
+                absl::FunctionRef<Regs()> sizes, absl::FunctionRef<Regs(Regs)> operands,
+                absl::FunctionRef<void(Exit&)> body) {
+  if (c.memo.Replay(c, site)) return;
+  const int errors = c.errors;
   std::optional<Regs> from_plan;
   for (;;) {
     Launch launch;
     launch.kernel.name = c.frame->owner;
     launch.kernel.threads = threads;
+    launch.library = c.InLibrary();
     const auto before = [&] {
       if (!from_plan) return operands(sizes());
       Regs captured;
@@ -186,7 +181,9 @@ void LaunchGrid(Context& c, Op grid, std::array<int, 3> threads, absl::FunctionR
     };
     WriteKernel(c, launch, grid, before, body);
     if (from_plan || c.failed() || GridIsStable(launch)) {
-      HandOver(c, launch);
+      if (from_plan || GridReadsArrays(launch.kernel)) launch.reusable = false;
+      const std::optional<size_t> kernel = HandOver(c, launch);
+      if (c.errors == errors && !c.stopped) c.memo.Record(c, site, launch, kernel);
       return;
     }
     from_plan = sizes();
@@ -196,13 +193,8 @@ void LaunchGrid(Context& c, Op grid, std::array<int, 3> threads, absl::FunctionR
 // A bound such as `n - 1` that is also an array's extent must be the same value in the kernel, so
 // that passes can see that the loop covers the array.
 Reg GridSize(Context& c, uint32_t id, std::string_view what) {
-  if (c.launch != nullptr && c.frame->unit->IsHarmless(id)) {
-    Launch* launch = std::exchange(c.launch, nullptr);
-    c.writer = &c.host;
-    const std::optional<Reg> size = ToIndex(c, Evaluate(c, id), what);
-    c.launch = launch;
-    c.writer = &launch->writer;
-    if (size && c.extents.contains(*size)) return Capture(c, *size);
+  if (c.launch != nullptr) {
+    if (const std::optional<Reg> extent = ExtentInPlan(c, id, what)) return Capture(c, *extent);
   }
   return ToIndex(c, Evaluate(c, id), what).value_or(c.Index(1));
 }
@@ -230,6 +222,35 @@ void AppendView(const Strided& view, Regs& operands) {
   operands.insert(operands.end(), {view.buffer, view.offset});
   for (const Strided::Axis& axis : view.axes) operands.push_back(axis.extent);
   for (const Strided::Axis& axis : view.axes) operands.push_back(axis.stride);
+}
+
+bool SameView(const Array& a, const Array& b) {
+  const Strided& x = *a.strided();
+  const Strided& y = *b.strided();
+  return a.origin == b.origin && x.buffer == y.buffer && x.offset == y.offset && x.axes == y.axes &&
+         x.groups == y.groups && a.extents == b.extents;
+}
+
+void EmitLaunch(Context& c, size_t kernel, Regs scalars, std::span<const Array* const> arrays,
+                Origin* zeroed) {
+  Regs operands = std::move(scalars);
+  std::vector<Ledger::Use> uses;
+  for (const Array* array : arrays) {
+    AppendView(*array->strided(), operands);
+    uses.push_back({array->origin, array->whole});
+  }
+  c.Spend(static_cast<int64_t>(operands.size()));
+  c.b().Do(Op::kLaunch, std::move(operands),
+           zeroed ? c.ledger.Zero(kernel, *zeroed, c.point())
+                  : c.ledger.Launch(kernel, uses, c.point()));
+}
+
+std::optional<Reg> ExtentInPlan(Context& c, uint32_t id, std::string_view what) {
+  if (!c.frame->unit->IsHarmless(id)) return std::nullopt;
+  const Override no_launch(c.launch, nullptr);
+  const Override in_plan(c.writer, &c.host);
+  const std::optional<Reg> size = ToIndex(c, Evaluate(c, id), what);
+  return size && c.extents.contains(*size) ? size : std::nullopt;
 }
 
 Reg Capture(Context& c, Reg value) {
@@ -293,13 +314,17 @@ void LowerParallel(Context& c, const v1::Statement::Parallel& loop) {
     c.Error(c.position, "a parallel loop has at most ", ir::kMaxRank, " ranges; merge some");
     return;
   }
+  LaunchSite site = {.text = &loop, .what = "a bound"};
+  for (const v1::Counter& counter : loop.counters()) {
+    site.sizes.insert(site.sizes.end(), {counter.range().start(), counter.range().end()});
+  }
   const auto sizes = [&] {
     const NameScope scope(*c.frame);
     Regs all;
     for (const v1::Counter& counter : loop.counters()) {
       const v1::Range& range = counter.range();
-      all.push_back(GridSize(c, range.start(), "a bound"));
-      all.push_back(GridSize(c, range.end(), "a bound"));
+      all.push_back(GridSize(c, range.start(), site.what));
+      all.push_back(GridSize(c, range.end(), site.what));
       all.push_back(EvaluateStep(c, range.step()).value_or(c.Index(1)));
       c.Declare(counter.name(), {}, Binding::Role::kSibling);
     }
@@ -320,7 +345,7 @@ void LowerParallel(Context& c, const v1::Statement::Parallel& loop) {
     }
     return grid;
   };
-  LaunchGrid(c, Op::kParallel, {1, 1, 1}, sizes, operands, [&](Exit& next) {
+  LaunchGrid(c, site, Op::kParallel, {1, 1, 1}, sizes, operands, [&](Exit& next) {
     const NameScope scope(*c.frame);
     for (size_t i = 0; i < ranges.size(); ++i) {
       Reg counter = c.launch->grid_arguments[1 + i];
@@ -348,16 +373,18 @@ void LowerWorkgroup(Context& c, const v1::Function& function) {
     c.Error(c.Locate(function.position()), "a group has at most ", kMaxThreads, " threads, but ",
             function.name(), " asks for ", total, "; use more groups of fewer threads");
   }
+  const LaunchSite site = {
+      &function, {function.groups().begin(), function.groups().end()}, "each size in groups(...)"};
   const auto sizes = [&] {
     Regs all(3, c.Index(1));
     for (int i = 0; i < function.groups_size(); ++i) {
-      all[i] = GridSize(c, function.groups(i), "each size in groups(...)");
+      all[i] = GridSize(c, function.groups(i), site.what);
     }
     return all;
   };
   const Override at(c.position, c.Locate(function.position()));
   LaunchGrid(
-      c, Op::kWorkgroup, threads, sizes, [](Regs all) { return all; },
+      c, site, Op::kWorkgroup, threads, sizes, [](Regs all) { return all; },
       [&](Exit& exit) {
         const Override returns(c.frame->exit, &exit);
         LowerBlock(c, function.body());

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "compiler/analysis/access.h"
-#include "compiler/ir/print.h"
 
 namespace kiln::check {
 
@@ -15,12 +14,13 @@ const Origin& Origin::Root() const {
   return *root;
 }
 
-size_t Ledger::Intern(ir::Kernel kernel) {
-  const auto [found, added] = known_.try_emplace(ir::Print(kernel), kernels_.size());
+size_t Ledger::Intern(ir::Kernel kernel, std::string text) {
+  const auto [found, added] = known_.try_emplace(std::move(text), kernels_.size());
   if (!added) return found->second;
   Entry entry;
   const int count = static_cast<int>(kernel.arrays.size());
   analysis::MarkScattered(kernel);
+  const analysis::Accesses accesses(kernel);
   // Only arrays of one type and rank can be identical. Those that each agree with one written
   // array of their kind agree with one another.
   absl::flat_hash_map<std::pair<ir::DType, int>, int> references;
@@ -29,15 +29,15 @@ size_t Ledger::Intern(ir::Kernel kernel) {
   };
   for (int i = 0; i < count; ++i) {
     if (kernel.arrays[i].written && !references.contains(kind(i)) &&
-        analysis::MayBeIdentical(kernel, i, i)) {
+        accesses.MayBeIdentical(i, i)) {
       references[kind(i)] = i;
     }
   }
   for (int i = 0; i < count; ++i) {
     const auto reference = references.find(kind(i));
     entry.own.push_back(
-        analysis::MayBeIdentical(kernel, reference == references.end() ? i : reference->second, i));
-    entry.assigned.push_back(kernel.arrays[i].written && analysis::AssignsEveryElement(kernel, i));
+        accesses.MayBeIdentical(reference == references.end() ? i : reference->second, i));
+    entry.assigned.push_back(kernel.arrays[i].written && accesses.AssignsEveryElement(i));
   }
   entry.kernel = std::move(kernel);
   kernels_.push_back(std::move(entry));
@@ -48,9 +48,8 @@ void Ledger::ForbidIdentical(const Origin& origin) {
   if (origin.call) plan_.calls[*origin.call].arrays[origin.argument].may_be_identical = false;
 }
 
-uint64_t Ledger::Launch(ir::Kernel kernel, std::span<const Use> uses, Point point) {
-  const size_t index = Intern(std::move(kernel));
-  const Entry& entry = kernels_[index];
+uint64_t Ledger::Launch(size_t kernel, std::span<const Use> uses, Point point) {
+  const Entry& entry = kernels_[kernel];
   // For each origin that the launch reaches: whether it does nothing but assign all of it.
   absl::flat_hash_map<Origin*, bool> overwritten;
   for (size_t i = 0; i < uses.size(); ++i) {
@@ -67,13 +66,13 @@ uint64_t Ledger::Launch(ir::Kernel kernel, std::span<const Use> uses, Point poin
       records_[*zeroing].dropped = all && records_[*zeroing].point == point;
     }
   }
-  records_.push_back({.kernel = index});
+  records_.push_back({.kernel = kernel});
   return records_.size() - 1;
 }
 
 // A zeroing is no use of the caller's array yet: it may be dropped itself.
-uint64_t Ledger::Zero(ir::Kernel kernel, Origin& origin, Point point) {
-  Record record = {.kernel = Intern(std::move(kernel)), .zeroed = &origin, .point = point};
+uint64_t Ledger::Zero(size_t kernel, Origin& origin, Point point) {
+  Record record = {.kernel = kernel, .zeroed = &origin, .point = point};
   for (const Origin* inner = &origin; inner->parent != nullptr && inner->whole;
        inner = inner->parent) {
     const std::optional<size_t> earlier = inner->parent->zeroing;

@@ -75,9 +75,11 @@ class Ledger {
   explicit Ledger(ir::Plan& plan) : plan_(plan) {}
 
   Origin* Add(Origin origin) { return &origins_.emplace_back(std::move(origin)); }
+  // Gives the kernel's number, which is the same for all that print as `text`.
+  size_t Intern(ir::Kernel kernel, std::string text);
   // Each gives the immediate of a kLaunch, which `Finish` replaces. `uses` has one for each array.
-  uint64_t Launch(ir::Kernel kernel, std::span<const Use> uses, Point point);
-  uint64_t Zero(ir::Kernel kernel, Origin& origin, Point point);
+  uint64_t Launch(size_t kernel, std::span<const Use> uses, Point point);
+  uint64_t Zero(size_t kernel, Origin& origin, Point point);
   // What the array holds no longer matters, so long as it is nothing of another client's.
   void Discard(const Origin& origin, Point point);
   // The plan itself needs the array's contents.
@@ -106,7 +108,6 @@ class Ledger {
     std::vector<size_t> covers;
   };
 
-  size_t Intern(ir::Kernel kernel);
   void ForbidIdentical(const Origin& origin);
   void Sweep(ir::Block& block, std::vector<bool>& used);
 

@@ -9,6 +9,8 @@ namespace kiln::check {
 // and unrolling, so a program that would grow exponentially is refused early.
 inline constexpr int64_t kMaxEntryWork = 1'000'000;
 inline constexpr int64_t kMaxModuleWork = 4'000'000;
+// The kernels of the library are counted apart, as its users do not decide how large they are.
+inline constexpr int64_t kMaxLibraryWork = 8'000'000;
 // Of all the tuned calls of an entry together. They multiply where one makes another.
 inline constexpr int kMaxEntryCandidates = 4096;
 // These three bound the stack, here and in every pass.

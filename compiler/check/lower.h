@@ -77,6 +77,8 @@ const Place* Writable(Context& c, const Operand& target);
 bool RequireWritable(Context& c, const Array& array, Position position);
 // Notes that the array is written by `op`, which is kStore for a plain store.
 void NoteWrite(Context& c, const Array& array, Op op);
+// That would be an error: `op` needs a value to start from, and an `out` array has none yet.
+bool StartsFromZeros(const Array& array, Op op);
 Value Member(Context& c, const Operand& base, std::string_view name);
 // A component of a vector, or a row of a matrix.
 Value Component(Context& c, const Operand& base, const Operand& subscript);
@@ -166,7 +168,15 @@ Reg AllEqual(Context& c, const Regs& a, const Regs& b);
 // launch.cc: kernels, and what they take from the plan.
 // The binding's value in the function that is being written.
 Value Import(Context& c, const Value& value, const Writer& home);
+// A value that no name holds, as a scalar or as an extent, needs a note in Launch for KernelMemo.
 Reg Capture(Context& c, Reg value);
+// The size as a value of the plan, if it is the extent of some array there.
+std::optional<Reg> ExtentInPlan(Context& c, uint32_t id, std::string_view what);
+// A launch takes the two views of the plan as one array.
+bool SameView(const Array& a, const Array& b);
+// `kernel` is the ledger's number.
+void EmitLaunch(Context& c, size_t kernel, Regs scalars, std::span<const Array* const> arrays,
+                Origin* zeroed = nullptr);
 void AppendView(const Strided& view, Regs& operands);
 // A kernel that the compiler writes. `body` gets the position in 0..count, or runs once.
 void Generate(Context& c, std::string_view name, bool implicit, std::optional<Reg> count,

@@ -183,15 +183,26 @@ Value Load(Context& c, const Value& value) {
   return data;
 }
 
+bool StartsFromZeros(const Array& array, Op op) {
+  if (op != Op::kMin && op != Op::kMax && op != Op::kAnd) return false;
+  const Origin* origin = array.origin;
+  while (origin != nullptr && !origin->unassigned) origin = origin->parent;
+  return origin != nullptr;
+}
+
 void NoteWrite(Context& c, const Array& array, Op op) {
   if (const Mapped* mapped = array.mapped(); mapped != nullptr && mapped->parameter >= 0) {
     c.launch->kernel.arrays[mapped->parameter].written = true;
+    // After a store, no write can be wrong.
+    if (!c.launch->writes.contains({array.origin, Op::kStore})) {
+      c.launch->writes.emplace(array.origin, op);
+    }
   }
-  const bool needs_start = op == Op::kMin || op == Op::kMax || op == Op::kAnd;
+  const bool wrong = StartsFromZeros(array, op);
   int calls = 0;
   for (Origin* origin = array.origin; origin != nullptr; origin = origin->parent, ++calls) {
     if (op == Op::kStore) origin->unassigned = false;
-    if (!needs_start || !origin->unassigned) continue;
+    if (!wrong || !origin->unassigned) continue;
     ReportStartFromZeros(c, array, op, *origin, calls);
     return;
   }

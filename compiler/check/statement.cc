@@ -278,7 +278,7 @@ void LowerAssertion(Context& c, const v1::Statement::Assert& assertion) {
   const std::optional<Reg> holds = ToBool(c, Evaluate(c, assertion.condition()), "a condition");
   if (!holds || c.Known(*holds) == 1) return;
   // This candidate could only fail.
-  if (c.Known(*holds) && c.certain_region == c.region) {
+  if (c.Known(*holds) && c.certain()) {
     c.Stop(absl::StrCat("assertion failed", assertion.message().empty() ? "" : ": ",
                         assertion.message()));
     return;

@@ -131,6 +131,8 @@ struct Strided {
   struct Axis {
     Reg extent = 0;
     Reg stride = 0;
+
+    friend bool operator==(const Axis&, const Axis&) = default;
   };
   Reg buffer = 0;
   Reg offset = 0;

@@ -286,6 +286,8 @@ absl::StatusOr<ValidKernel> Validate(Kernel kernel) {
   return ValidKernel(std::move(kernel));
 }
 
+bool IsWellFormed(const Kernel& kernel) { return Validator(kernel, nullptr).Run(kernel.name).ok(); }
+
 absl::Status ValidatePlan(const Plan& plan) {
   for (const Kernel& kernel : plan.kernels) {
     KILN_RETURN_IF_ERROR(Validator(kernel, nullptr).Run(kernel.name));

@@ -24,6 +24,8 @@ class ValidKernel {
 // Checks visibility of values, operand types and the place of each instruction. Users cannot
 // write core IR, so a failure is kInternal.
 absl::StatusOr<ValidKernel> Validate(Kernel kernel);
+// The same test, for a kernel that stays where it is.
+bool IsWellFormed(const Kernel& kernel);
 // The same for a plan and all its kernels.
 absl::Status ValidatePlan(const Plan& plan);
 

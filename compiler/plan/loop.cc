@@ -114,7 +114,7 @@ Loop PatternOf(const ir::Kernel& kernel) {
     if (!extents.empty()) usage.extent = extents[0];
     FindOwners(accesses, list, grid, usage);
     usage.stores_first = list[0]->op == Op::kStore && reached.contains(list[0]);
-    usage.assigns_all = usage.few && analysis::AssignsEveryElement(kernel, i);
+    usage.assigns_all = usage.few && accesses.AssignsEveryElement(i);
     for (const Instruction* access : list) {
       if (!usage.parameter.scattered || access->op != Op::kUpdate) continue;
       loop.partials += accesses.Invariant(*access) ? 1 : kMostPartials;

@@ -129,7 +129,7 @@ Task<> Launcher::Prepare(const ir::Instruction& instruction, Prepared& prepared)
   const ir::Kernel& kernel = plan_->ir.kernels[index];
   KILN_CO_RETURN_IF_ERROR(RefuseOverlaps(kernel.name, line, kernel.arrays, [&](int a, int b) {
     const auto [answer, unknown] = may_be_identical_.try_emplace({index, a, b});
-    if (unknown) answer->second = analysis::MayBeIdentical(kernel, a, b);
+    if (unknown) answer->second = analysis::Accesses(kernel).MayBeIdentical(a, b);
     return answer->second;
   }));
   const codegen::LaunchArguments arguments = {scalars_, arrays_};

@@ -3,7 +3,8 @@ kiln_test(lang_test SOURCES lang/parser_test.cc lang/validate_test.cc LINK kiln_
 kiln_test(math_test SOURCES std/math_test.cc LINK kiln_frontend)
 
 # The checker and the passes
-kiln_test(check_test SOURCES check/check_test.cc check/golden_test.cc LINK kiln_codegen)
+kiln_test(check_test SOURCES check/check_test.cc check/golden_test.cc check/reuse_test.cc
+  LINK kiln_codegen)
 
 # The daemon
 kiln_test(daemon_test SOURCES daemon_test.cc disk_cache_test.cc race_test.cc LINK kiln_runtime)
