@@ -86,6 +86,8 @@ def test_views_that_one_launch_takes_as_one_array(daemon):
         graph k(x: [n]i32, i: index, j: index, y: out [1]index) {
           let v = x[i..i + 1];
           let w = x[j..j + 1];
+          // Now only the views tell the calls apart.
+          let j = 0;
           parallel once in 0..1 { y[0] = index(10 * v[0] + w[0]); }
         }"""
     assert results(daemon, kernel, ["k(x, 1, 1)", "k(x, 1, 2)"]) == [22, 23]
@@ -119,13 +121,3 @@ def test_what_a_reused_kernel_stores_is_assigned(daemon, form):
     assert (result["u"], result["v"]) == (4, 4)
     with fails("INVALID_ARGUMENT", "would start from the zeros that v holds"):
         daemon.run(source.replace("assign(v);", ""), "g")
-
-
-def test_an_assertion_rules_out_a_candidate_though_a_branch_had_it_first(daemon):
-    source = """
-        kernel k<const N = 1>(y: mut []i32) groups(1) threads(1) { assert(N > 1); y[] = N; }
-        graph tuned<const N in [1, 2]>(y: mut []i32) { k<N>(y); }
-        graph g(never: bool, y: out []i32) { if never { k<1>(y); } tuned(y); }
-    """
-    result = daemon.run(source, "g", never=False)
-    assert result["y"] == 2

@@ -77,6 +77,16 @@ TEST(Reuse, TheUsersKernelsCountOnceForEachWayOfCallingThem) {
             2);
 }
 
+TEST(Reuse, AnAssertionRulesOutACandidateThoughABranchHadItFirst) {
+  const absl::StatusOr<ir::Plan> plan = Checked(R"(
+      kernel k<const N = 1>(y: mut []i32) groups(1) threads(1) { assert(N > 1); y[] = N; }
+      graph tuned<const N in [1, 2]>(y: mut []i32) { k<N>(y); }
+      graph g(maybe: bool, y: out []i32) { if maybe { k<1>(y); } tuned(y); })")
+                                            .Plan("g");
+  ASSERT_TRUE(plan.ok()) << plan.status();
+  EXPECT_THAT(plan->tunings.at(0).candidates, testing::ElementsAre("N = 2"));
+}
+
 TEST(Reuse, ACandidateThatFailsLeavesItsWarningsToTheNext) {
   Checked checked(R"(
       kernel say() { parallel i in 0..1 { print("%d", i); } }
