@@ -32,6 +32,16 @@ def test_argsort_is_stable(std, shape):
     assert_array_equal(indices, order(x))
 
 
+def test_a_direction_may_be_given_as_a_number(std):
+    x, y, indices = np.array([1, 3, 2], np.float32), blank(3, np.float32), blank(3, np.int64)
+    std.sort(x=x, y=y, DESCENDING=1)
+    assert y.tolist() == [3, 2, 1]
+    std.argsort(x=x, indices=indices, DESCENDING=1)
+    assert indices.tolist() == [1, 2, 0]
+    std.top_k(x=x, k=3, values=y, indices=indices, LARGEST=0)
+    assert y.tolist() == [1, 2, 3]
+
+
 def check_sort(std, dtype, descending):
     for n in (37, 4099):
         x, y = keys(n, dtype), blank(n, dtype)
