@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "compiler/analysis/values.h"
 #include "compiler/passes/lowered.h"
 #include "compiler/passes/passes.h"
 
@@ -65,6 +66,14 @@ class TileSplitter {
       added += (each * Rows(*tile) * Columns(*tile)) - each;
     });
     return added;
+  }
+
+  // A conversion works piece by piece, but a device's depth may differ from type to type.
+  bool ConvertsAlike() const {
+    return !analysis::Contains(kernel_.body, [&](const Instruction& instruction) {
+      return (instruction.op == Op::kCast || instruction.op == Op::kBitcast) &&
+             TileOf(instruction) && Grain(instruction.operands[0]) != Grain(instruction.results[0]);
+    });
   }
 
   ir::Kernel Run() {
@@ -175,7 +184,8 @@ ir::Kernel SplitTiles(const ir::Kernel& kernel, const Context& context) {
     std::optional<Grains> grains = FindGrains(tiles, context.target, shape.m, shape.n);
     if (!grains) continue;
     TileSplitter splitter(kernel, *std::move(grains));
-    if (splitter.Growth(kernel.body) <= kMostAdded) return splitter.Run();
+    if (splitter.ConvertsAlike() && splitter.Growth(kernel.body) <= kMostAdded)
+      return splitter.Run();
   }
   return kernel;
 }

@@ -111,6 +111,23 @@ TEST_P(GoldenShaders, Match) {
 INSTANTIATE_TEST_SUITE_P(, GoldenShaders, testing::ValuesIn(Programs("tests/golden/shaders")),
                          Stem);
 
+TEST(Tiles, AreNotConvertedBetweenTypesOfDifferentDepths) {
+  const absl::StatusOr<ir::Plan> plan = Checked(R"(
+kernel k(a: [16, 32]i8, b: mut [16, 32]f16) groups(1) threads(32) {
+  tile_store(b, 0, 0, f16(tile_load<tile_a<i8, 16, 32>>(a, 0, 0)));
+})")
+                                            .Plan();
+  ASSERT_TRUE(plan.ok()) << plan.status();
+  const ir::Kernel& kernel = plan->kernels.back();
+  const auto compile = [&](int depth) {
+    ir::Target target;
+    target.tiles = {{16, 16, 16}, {16, 16, depth, ir::DType::kI8, ir::DType::kI32}};
+    return codegen::Compile(kernel, codegen::TypicalSpecialization(kernel), target, {}).status();
+  };
+  EXPECT_EQ(compile(16), absl::OkStatus());
+  EXPECT_EQ(compile(32).code(), absl::StatusCode::kUnimplemented);
+}
+
 using GoldenErrors = testing::TestWithParam<std::string>;
 
 TEST_P(GoldenErrors, Match) {
