@@ -1,6 +1,7 @@
 // The interface between the daemon and a device. tests/conformance is its specification.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -48,6 +49,10 @@ class Buffer {
  public:
   virtual ~Buffer() = default;
   virtual int64_t bytes() const = 0;
+
+  // The holder's note of whose data is in it. It passes to a later buffer whose memory was all part
+  // of this one, and is zero in any other.
+  std::atomic<uint64_t> owner = 0;
 };
 
 // A program that the device has loaded.

@@ -19,7 +19,7 @@ class Heap::Loan final : public OrderedBuffer {
  public:
   Loan(Heap& heap, std::unique_ptr<Allocation> allocation, int64_t bytes)
       : heap_(heap), allocation_(std::move(allocation)), bytes_(bytes) {}
-  ~Loan() override { heap_.TakeBack(std::move(allocation_), PaddedBytes(bytes_)); }
+  ~Loan() override { heap_.TakeBack(std::move(allocation_), *this); }
 
   int64_t bytes() const override { return bytes_; }
   const Allocation& allocation() const { return *allocation_; }
@@ -38,7 +38,6 @@ absl::StatusOr<std::shared_ptr<Buffer>> Heap::Allocate(int64_t bytes) {
                                                      ", whose largest is ", info.max_buffer_bytes));
   }
   const int64_t padded = PaddedBytes(bytes);
-  std::unique_ptr<Allocation> spare;
   {
     const std::scoped_lock lock(mutex_);
     if (padded > info.memory_bytes - in_use_) {
@@ -47,9 +46,8 @@ absl::StatusOr<std::shared_ptr<Buffer>> Heap::Allocate(int64_t bytes) {
                        info.memory_bytes - in_use_, " of ", info.memory_bytes, " are free"));
     }
     in_use_ += padded;
-    spare = TakeFitting(padded);
+    if (std::shared_ptr<Buffer> pooled = LendFitting(bytes)) return pooled;
   }
-  if (spare != nullptr) return std::make_shared<Loan>(*this, std::move(spare), bytes);
 
   {
     // The quarter keeps sizes that never come again from filling the device.
@@ -83,11 +81,12 @@ const Allocation& Heap::AllocationOf(const Buffer& buffer) {
   return static_cast<const Loan&>(buffer).allocation();
 }
 
-void Heap::TakeBack(std::unique_ptr<Allocation> allocation, int64_t charged) {
+void Heap::TakeBack(std::unique_ptr<Allocation> allocation, const Buffer& buffer) {
+  const int64_t charged = PaddedBytes(buffer.bytes());
   {
     const std::scoped_lock lock(mutex_);
     const int64_t bytes = allocation->bytes();
-    spares_.push_back({std::move(allocation), Clock::now()});
+    spares_.push_back({std::move(allocation), Clock::now(), buffer.owner, buffer.bytes()});
     spares_.back().entry =
         by_size_.emplace_hint(by_size_.lower_bound(bytes), bytes, std::prev(spares_.end()));
     in_use_ -= charged;
@@ -107,14 +106,19 @@ void Heap::Evict(absl::FunctionRef<bool(const Spare&)> unwanted) {
   }
 }
 
-std::unique_ptr<Allocation> Heap::TakeFitting(int64_t bytes) {
-  const auto smallest = by_size_.lower_bound(bytes);
+std::shared_ptr<Buffer> Heap::LendFitting(int64_t bytes) {
+  const int64_t padded = PaddedBytes(bytes);
+  const auto smallest = by_size_.lower_bound(padded);
   if (smallest == by_size_.end()) return nullptr;
-  const int64_t slack = smallest->first - bytes;
+  const int64_t slack = smallest->first - padded;
   const int64_t most = std::min(kMaxSlackBytes, context_.capabilities.info.memory_bytes / 64);
-  if (slack > std::min(bytes / 8, most - slack_)) return nullptr;
+  if (slack > std::min(padded / 8, most - slack_)) return nullptr;
   slack_ += slack;
-  return Take(smallest->second);
+  const auto spare = smallest->second;
+  const uint64_t owner = bytes <= spare->owned_bytes ? spare->owner : 0;
+  auto loan = std::make_shared<Loan>(*this, Take(spare), bytes);
+  loan->owner = owner;
+  return loan;
 }
 
 std::unique_ptr<Allocation> Heap::Take(std::list<Spare>::iterator spare) {

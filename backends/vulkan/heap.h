@@ -47,14 +47,17 @@ class Heap {
   struct Spare {
     std::unique_ptr<Allocation> allocation;
     Clock::time_point since;
+    // Of the buffer that had it last.
+    uint64_t owner = 0;
+    int64_t owned_bytes = 0;
     SparesBySize::iterator entry;
   };
 
-  void TakeBack(std::unique_ptr<Allocation> allocation, int64_t charged);
+  void TakeBack(std::unique_ptr<Allocation> allocation, const Buffer& buffer);
   // Frees the oldest spare for as long as `unwanted` says so. Needs `driver_mutex_`.
   void Evict(absl::FunctionRef<bool(const Spare&)> unwanted);
-  // These need `mutex_`. TakeFitting gives null if nothing fits.
-  std::unique_ptr<Allocation> TakeFitting(int64_t bytes);
+  // These need `mutex_`. LendFitting gives null if nothing fits.
+  std::shared_ptr<Buffer> LendFitting(int64_t bytes);
   std::unique_ptr<Allocation> Take(std::list<Spare>::iterator spare);
 
   const Context& context_;

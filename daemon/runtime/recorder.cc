@@ -73,6 +73,12 @@ Task<absl::StatusOr<Storage>> Recorder::Allocate(std::string_view name, ir::DTyp
                                                 : status;
   }
   storage.buffer = *std::move(buffer);
+  if (storage.buffer->owner == owner_) co_return storage;
+  storage.buffer->owner = 0;
+  if (owner_ != 0 && storage.elements > 0) {
+    open_.taken_over.push_back(storage.buffer);
+    KILN_CO_RETURN_IF_ERROR(co_await Zero(storage));
+  }
   co_return storage;
 }
 
@@ -295,6 +301,9 @@ Task<> Recorder::RetireOldest() {
     co_return WithReason(outcome.status, "DEVICE_LOST");
   }
   KILN_CO_RETURN_IF_ERROR(outcome.status);
+  for (const auto& buffer : std::exchange(batch.taken_over, {})) {
+    if (whole) buffer->owner = owner_;
+  }
   co_return co_await Deliver(batch);
 }
 

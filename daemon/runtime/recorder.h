@@ -54,6 +54,8 @@ class Recorder {
   // How many have been submitted, which is also the open batch's number.
   int64_t batches() const { return batches_; }
 
+  // From now on new memory is zeroed, unless it holds only what this owner's jobs wrote.
+  void HideOthersData(uint64_t owner) { owner_ = owner; }
   // The contents are undefined. `name` is for messages.
   Task<absl::StatusOr<Storage>> Allocate(std::string_view name, ir::DType dtype,
                                          std::span<const int64_t> shape);
@@ -101,6 +103,8 @@ class Recorder {
   struct Batch {
     std::vector<Note> notes;
     std::vector<Receiver> receivers;
+    // They become the owner's once the batch has zeroed them.
+    std::vector<std::shared_ptr<backend::Buffer>> taken_over;
     double estimated_seconds = 0;
     int64_t transfer_bytes = 0;
     int64_t released_bytes = 0;
@@ -139,6 +143,7 @@ class Recorder {
   Listener* const listener_;
   const Account account_;
   const int64_t transfer_limit_;
+  uint64_t owner_ = 0;
 
   std::vector<backend::Command> commands_;
   Batch open_;

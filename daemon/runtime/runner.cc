@@ -57,6 +57,14 @@ Task<> Runner::Run(v1::Done& done) {
 }
 
 Task<> Runner::PassArguments() {
+  // A launch that fails or is stopped may not assign all that it was proven to, and the next may
+  // copy from there before the daemon knows. Only a workspace's arrays can be read after that.
+  for (int i = 0; i < arguments_.size(); ++i) {
+    if (arguments_[i].resident != nullptr &&
+        setting_.signature.parameters(i).access() != v1::ACCESS_UNSPECIFIED) {
+      recorder_.HideOthersData(setting_.workspace->serial());
+    }
+  }
   auto next = plan_->ir.body.arguments.begin();
   // Views of one array must share a buffer, for overlaps to be seen.
   std::map<const Array*, std::shared_ptr<RunBuffer>> resident;

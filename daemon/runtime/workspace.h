@@ -1,6 +1,7 @@
 // Arrays that stay on a device between calls. All of it is safe from any thread.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <list>
 #include <map>
@@ -88,6 +89,8 @@ class Workspace {
       : name_(std::move(name)), scheduler_(scheduler) {}
 
   Scheduler& scheduler() const { return scheduler_; }
+  // Above zero, and no other workspace of the process has had it.
+  uint64_t serial() const { return serial_; }
 
   absl::StatusOr<std::shared_ptr<Array>> Find(const std::string& name) const;
   // Gives the array that had the name, if any. A null `array` deletes.
@@ -101,6 +104,9 @@ class Workspace {
   friend class Workspaces;
   absl::Status ClosedError() const;
 
+  static inline std::atomic<uint64_t> serials_ = 0;
+
+  const uint64_t serial_ = ++serials_;
   const std::string name_;
   Scheduler& scheduler_;
 

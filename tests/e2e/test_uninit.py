@@ -41,6 +41,31 @@ def test_new_memory_holds_nothing_of_another_client(daemon, entry, name):
         assert daemon.run(SOURCE, entry, n=n)[name].tolist() == [1] + [0] * (n - 1)
 
 
+# When the shapes of `ones` do not match, it stores nothing, and the next launch runs all the same.
+UNFINISHED = """
+fn ones(row: mut [n]i32, like: [n]i32) { for j in 0..n { row[j] = 1; } }
+graph g(width: index, y: mut [h, w]i32) {
+  var t: [h, w]i32;
+  parallel i in 0..h { ones(t[i], y[i, 0..width]); }
+  parallel i in 0..h, j in 0..w { y[i, j] = t[h - 1 - i, j]; }
+}
+"""
+
+
+@pytest.mark.parametrize("resident", [False, True])
+def test_a_failed_run_leaves_nothing_of_another_client(daemon, workspace, resident):
+    workspace.upload("y", np.zeros((16, 256), np.int32))
+    sevens = "graph g(y: mut []i32) { var t: [4096]i32 = 7; emit t; }"
+    for _ in range(3):
+        workspace.run(UNFINISHED, width=256, y="@y")
+    with daemon.workspace() as other:
+        other.upload("y", np.zeros((), np.int32))
+        other.run(sevens, y="@y" if resident else np.zeros((), np.int32))
+    with fails("INVALID_ARGUMENT", "has extent 255"):
+        workspace.run(UNFINISHED, width=255, y="@y")
+    assert 7 not in workspace.download("y", accept_incomplete=True)
+
+
 def test_only_an_output_is_uninit(daemon):
     with fails("INVALID_ARGUMENT", "write 'out uninit'"):
         daemon.run("kernel k(y: mut uninit [n]i32) {}", y=[1])
