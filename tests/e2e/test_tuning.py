@@ -34,14 +34,14 @@ def skipped(result):
 
 
 def test_the_fastest_runs_once_and_is_remembered_for_its_size_class(daemon, workspace):
-    source = named("first")
+    source = named("timed_once")
     workspace.upload("x", np.arange(N, dtype=np.int32))
     result = workspace.run(source, x="@x")
     assert choices(result) == [("WORK = 2", TIMED)]
     assert np.array_equal(workspace.download("x"), np.arange(N) + 2)
     times = {c.constants: c.device_seconds for c in result.done.tunings[0].candidates}
     assert list(times) == ["WORK = 3000", "WORK = 2", "WORK = 6000"] and min(times.values()) > 0
-    assert result.done.launches == daemon.metric("kiln_launches_total", kernel="first") == 1
+    assert result.done.launches == daemon.metric("kiln_launches_total", kernel="timed_once") == 1
     assert result.done.tune_seconds > 0
     assert daemon.memory_used() == 4 * N
 
@@ -49,7 +49,7 @@ def test_the_fastest_runs_once_and_is_remembered_for_its_size_class(daemon, work
     assert choices(daemon.run("\n\n" + source, x=zeros())) == [("WORK = 2", REMEMBERED)]
     assert choices(daemon.run(source, x=zeros(N + 16))) == [("WORK = 2", TIMED)]
     assert daemon.run(source.replace("| 1", "| 3"), x=zeros()).done.tunings[0].basis == TIMED
-    labels = {"kernel": "first", "constants": "WORK = 2"}
+    labels = {"kernel": "timed_once", "constants": "WORK = 2"}
     assert daemon.metric("kiln_tunings_total", basis="remembered", **labels) == 2
 
 
