@@ -160,12 +160,12 @@ def test_candidates_that_cannot_run_are_skipped(daemon):
 
 
 def test_a_missing_tile_shape_is_skipped(daemon):
-    source = """kernel k<const M in [24, 0]>(y: out [24, 24]f32) groups(1) threads(subgroup_size) {
-      if M > 0 { tile_store(y, 0, 0, tile_c<f32, 24, 24>(1.0)); } else if thread_id.x == 0 { y[0, 0] = 2; }
+    source = """kernel k<const M in [20, 0]>(y: out [20, 20]f32) groups(1) threads(subgroup_size) {
+      if M > 0 { tile_store(y, 0, 0, tile_c<f32, 20, 20>(1.0)); } else if thread_id.x == 0 { y[0, 0] = 2; }
     }"""
     result = daemon.run(source)
     assert result["y"][0, 0] == 2 and choices(result) == [("M = 0", DEFAULT)]
-    assert "does not support" in skipped(result)["M = 24"]
+    assert "does not support" in skipped(result)["M = 20"]
 
 
 def test_none_is_left(daemon):
