@@ -4,6 +4,8 @@
 #include <glslang/Public/ShaderLang.h>
 #include <glslang/SPIRV/GlslangToSpv.h>
 
+#include <algorithm>
+#include <array>
 #include <spirv-tools/libspirv.hpp>
 
 #include "absl/strings/str_cat.h"
@@ -11,11 +13,12 @@
 namespace kiln::codegen {
 namespace {
 
+// The instructions follow. The first word of each has its length above its opcode.
+constexpr size_t kHeaderWords = 5;
+
 // The execution mode SignedZeroInfNanPreserve holds for one width of float, and glslang keeps only
 // one mode of a kind. So the one for 32 bits is repeated here for each other width in the module.
 void PreserveEveryWidth(std::vector<uint32_t>& spirv) {
-  constexpr size_t kHeaderWords = 5;
-  // An instruction's first word has its length above its opcode.
   constexpr uint32_t kExecutionMode = 4U << 16 | 16;
   constexpr uint32_t kTypeFloat = 3U << 16 | 22;
   constexpr uint32_t kPreserve = 4461;
@@ -30,6 +33,25 @@ void PreserveEveryWidth(std::vector<uint32_t>& spirv) {
   spirv.insert(spirv.begin() + static_cast<ptrdiff_t>(mode), more.begin(), more.end());
 }
 
+// What `precise` means, for every float operation. glslang is not left to do it, as it searches all
+// decorations for each access to memory, which takes quadratic time.
+void ForbidContraction(std::vector<uint32_t>& spirv) {
+  constexpr uint32_t kDecorate = 71;
+  constexpr uint32_t kNoContraction = 42;
+  // OpFNegate, OpFAdd, OpFSub, OpFMul and OpFDiv.
+  constexpr std::array<uint32_t, 5> kArithmetic = {127, 129, 131, 133, 136};
+  size_t decorations = 0;
+  std::vector<uint32_t> more;
+  for (size_t at = kHeaderWords; at < spirv.size(); at += spirv[at] >> 16) {
+    const uint32_t opcode = spirv[at] & 0xffff;
+    if (opcode == kDecorate) decorations = at;
+    if (std::ranges::count(kArithmetic, opcode) > 0) {
+      more.insert(more.end(), {3U << 16 | kDecorate, spirv[at + 2], kNoContraction});
+    }
+  }
+  spirv.insert(spirv.begin() + static_cast<ptrdiff_t>(decorations), more.begin(), more.end());
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<uint32_t>> CompileGlsl(const std::string& source) {
@@ -40,6 +62,7 @@ absl::StatusOr<std::vector<uint32_t>> CompileGlsl(const std::string& source) {
   glslang::TShader shader(EShLangCompute);
   const char* text = source.c_str();
   shader.setStrings(&text, 1);
+  shader.setPreamble("#define precise\n");
   shader.setEnvInput(glslang::EShSourceGlsl, EShLangCompute, glslang::EShClientVulkan, 100);
   shader.setEnvClient(glslang::EShClientVulkan, glslang::EShTargetVulkan_1_3);
   shader.setEnvTarget(glslang::EShTargetSpv, glslang::EShTargetSpv_1_6);
@@ -54,6 +77,7 @@ absl::StatusOr<std::vector<uint32_t>> CompileGlsl(const std::string& source) {
   options.disableOptimizer = true;
   glslang::GlslangToSpv(*program.getIntermediate(EShLangCompute), spirv, &options);
   PreserveEveryWidth(spirv);
+  ForbidContraction(spirv);
   return spirv;
 }
 
