@@ -7,8 +7,8 @@ export PATH := $(CURDIR)/.toolchain/build/bin:$(PATH)
 # $(call build,PRESET,DIRECTORY,TARGETS)
 build = cmake --preset $(1) --log-level=WARNING >/dev/null && cmake --build $(2) --target $(3)
 CTEST := ctest --output-on-failure --no-tests=error --timeout 900 --test-dir
-# libprotobuf is not instrumented, so ASan's marks on its containers go stale.
-SANITIZED := ASAN_OPTIONS=detect_container_overflow=0 \
+# protobuf and abseil are not instrumented, so ASan's marks on their containers go stale.
+SANITIZED := ASAN_OPTIONS=detect_container_overflow=0:allow_user_poisoning=0 \
   LSAN_OPTIONS=suppressions=$(CURDIR)/tests/leaks.supp:print_suppressions=0
 
 .PHONY: all demo test test-full fuzz lint format bench dist install clean toolchain lint-toolchain
