@@ -4,7 +4,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <ranges>
 #include <string>
 #include <string_view>
@@ -115,10 +114,10 @@ struct Reader {
     if constexpr (Plain<T>) {
       ok = ok && rest.size() >= sizeof value;
       if (!ok) return;
-      std::memcpy(&value, rest.data(), sizeof value);
+      rest.copy(reinterpret_cast<char*>(&value), sizeof value);
       rest.remove_prefix(sizeof value);
     } else if constexpr (std::is_same_v<T, ir::Scalar>) {
-      ir::DType dtype = {};
+      ir::DType dtype = ir::DType::kBool;
       uint64_t bits = 0;
       (*this)(dtype, bits);
       if (ok) value = ir::Scalar::FromBits(dtype, bits);

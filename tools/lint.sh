@@ -26,7 +26,8 @@ tidy() {
   ninja -C build-lint -t targets all | sed -nE 's/^([^/].*\.(h|inc)): CUSTOM_COMMAND$/\1/p' |
     xargs ninja -C build-lint --quiet || return
   # Each target is one unit, but for a few files. .clang-tidy has it report on all that is ours.
-  run-clang-tidy -p build-lint -quiet -j "$(nproc)" '^(?!.*/(kiln_proto|kiln_grpc)\.dir/|.*\.pb\.cc$)'
+  run-clang-tidy -p build-lint -quiet -j "$(nproc)" \
+    '^(?!.*/(kiln_proto|kiln_grpc)\.dir/|.*(\.pb|/std/files)\.cc$)'
 }
 
 failed=()

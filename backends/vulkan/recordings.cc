@@ -49,7 +49,7 @@ absl::StatusOr<Recordings::Found> Recordings::FindOrRecord(const Script& script,
     recent_.splice(recent_.begin(), recent_, std::prev(recent_.end()));
   }
   Recording& recording = recent_.front();
-  const absl::Status status =
+  absl::Status status =
       recording.commands.Record([&](VkCommandBuffer commands) { Record(script, commands); });
   if (!status.ok()) {
     recent_.pop_front();

@@ -107,7 +107,7 @@ std::vector<std::string> CheckSource(const Source& source, bool library) {
 }
 
 Products ProductsOf(const Source& source, std::string_view entry) {
-  const v1::Module& module = check::ModuleOf(*source.module, entry);
+  const v1::Module& module = check::ModuleOf(&*source.module, entry);
   Products products;
   std::set<std::string_view> seen = {entry};
   for (std::vector<std::string_view> pending = {entry}; !pending.empty();) {

@@ -268,9 +268,9 @@ std::vector<v1::Signature> LibrarySignatures() {
   return signatures;
 }
 
-const v1::Module& ModuleOf(const v1::Module& module, std::string_view entry) {
+const v1::Module& ModuleOf(const v1::Module* module, std::string_view entry) {
   const Unit::Item* item = IsLibraryName(entry) ? FindInLibrary(entry) : nullptr;
-  return item == nullptr ? module : item->unit->module();
+  return item == nullptr ? *module : item->unit->module();
 }
 
 absl::StatusOr<const v1::Signature*> FindEntry(std::span<const v1::Signature> signatures,

@@ -32,7 +32,7 @@ bool IsLibraryName(std::string_view entry);
 // In order of name.
 std::vector<v1::Signature> LibrarySignatures();
 // The module that holds the entry's text: `module` itself, or a file of the library.
-const v1::Module& ModuleOf(const v1::Module& module, std::string_view entry);
+const v1::Module& ModuleOf(const v1::Module* module, std::string_view entry);
 
 // The signature called `name`, or the only one if `name` is empty. Otherwise the error lists the
 // choices.

@@ -124,11 +124,12 @@ std::optional<size_t> HandOver(Context& c, Launch& launch, Origin* zeroed = null
   // After an error the code need not be well formed.
   if (c.failed()) return std::nullopt;
   DropUnusedArrays(launch);
-  std::string text = ir::Print(launch.kernel);
+  const std::string text = ir::Print(launch.kernel);
   Review(c, launch.kernel, text);
   if (c.session.checking) return std::nullopt;
-  const size_t kernel = c.ledger.Intern(std::move(launch.kernel), std::move(text));
+  const size_t kernel = c.ledger.Intern(std::move(launch.kernel), text);
   std::vector<const Array*> arrays;
+  arrays.reserve(launch.arrays.size());
   for (const auto& [array, global] : launch.arrays) arrays.push_back(&array);
   EmitLaunch(c, kernel, launch.arguments, arrays, zeroed);
   return kernel;

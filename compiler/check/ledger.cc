@@ -14,8 +14,8 @@ const Origin& Origin::Root() const {
   return *root;
 }
 
-size_t Ledger::Intern(ir::Kernel kernel, std::string text) {
-  const auto [found, added] = known_.try_emplace(std::move(text), kernels_.size());
+size_t Ledger::Intern(ir::Kernel kernel, const std::string& text) {
+  const auto [found, added] = known_.try_emplace(text, kernels_.size());
   if (!added) return found->second;
   Entry entry;
   const int count = static_cast<int>(kernel.arrays.size());

@@ -76,7 +76,7 @@ class Ledger {
 
   Origin* Add(Origin origin) { return &origins_.emplace_back(std::move(origin)); }
   // Gives the kernel's number, which is the same for all that print as `text`.
-  size_t Intern(ir::Kernel kernel, std::string text);
+  size_t Intern(ir::Kernel kernel, const std::string& text);
   // Each gives the immediate of a kLaunch, which `Finish` replaces. `uses` has one for each array.
   uint64_t Launch(size_t kernel, std::span<const Use> uses, Point point);
   uint64_t Zero(size_t kernel, Origin& origin, Point point);

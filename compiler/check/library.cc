@@ -50,9 +50,9 @@ class LazyFile {
 std::string ExportedName(std::string_view line) {
   for (const std::string_view word : {"kernel ", "graph ", "fn ", "const ", "type ", "struct "}) {
     if (!absl::ConsumePrefix(&line, word)) continue;
-    const std::string name(line.begin(), std::ranges::find_if(line, [](char letter) {
-                             return !absl::ascii_isalnum(letter) && letter != '_';
-                           }));
+    std::string name(line.begin(), std::ranges::find_if(line, [](char letter) {
+                       return !absl::ascii_isalnum(letter) && letter != '_';
+                     }));
     if (name.starts_with('_')) return name;
     return word == "kernel " || word == "graph " ? absl::StrCat(kLibraryPrefix, name) : "";
   }

@@ -114,7 +114,7 @@ std::optional<Value> FoldVectors(Context& c, Op op, const std::vector<Operand>& 
       const Literal& literal = data->literals[i];
       part.value = data->real() ? Literal::Real(literal.AsDouble()) : literal;
     }
-    const Value result = Arithmetic(c, op, std::move(parts), spelling);
+    Value result = Arithmetic(c, op, std::move(parts), spelling);
     if (result.poison()) return result;
     if (!result.As<Literal>()) return std::nullopt;
     literals.push_back(*result.As<Literal>());

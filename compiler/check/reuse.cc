@@ -161,6 +161,7 @@ bool KernelMemo::Replay(Context& c, const LaunchSite& site) {
   Regs scalars;
   for (const size_t position : lowered.scalars) scalars.push_back(now.scalar(position));
   std::vector<const Array*> arrays;
+  arrays.reserve(lowered.arrays.size());
   for (const size_t position : lowered.arrays) arrays.push_back(&now.array(position));
   EmitLaunch(c, *lowered.kernel, std::move(scalars), arrays);
   return true;

@@ -177,7 +177,10 @@ class ModuleParser {
       }
       cursor_.Next();
     }
-    if (cursor_.At("in")) return Candidates(generic);
+    if (cursor_.At("in")) {
+      Candidates(generic);
+      return;
+    }
     if (!cursor_.Accept("=")) return;
     if (!generic.constant() && !cursor_.AtName()) {
       cursor_.Fail(

@@ -43,7 +43,7 @@ ir::Kernel NarrowBarriers(const ir::Kernel& kernel, const Context& /*context*/) 
   ir::Kernel result = kernel;
   std::vector<Step> steps;
   ListSteps(kernel, analysis::Values(kernel), result.body, false, steps);
-  const auto narrow = [](auto step, auto end) {
+  const auto narrow = [](auto step, const auto& end) {
     for (; step != end && !step->touches_written; ++step) {
       for (Instruction* barrier : step->barriers) barrier->immediate |= kSharedOnly;
     }

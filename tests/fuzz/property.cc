@@ -47,7 +47,11 @@ void RequireRoundTrip(const std::string& text) {
 // gets one driver's workarounds.
 ir::Target ChooseTarget(const v1::Module& module) {
   if (module.expressions_size() % 2 == 0) return {.nvidia = true};
-  return {.atomic_i64 = false, .atomic_add_f32 = false, .tiles = {}, .subgroup_size = 8, .lavapipe = true};
+  return {.atomic_i64 = false,
+          .atomic_add_f32 = false,
+          .tiles = {},
+          .subgroup_size = 8,
+          .lavapipe = true};
 }
 
 codegen::Specialization GeneralSpecialization(const ir::Kernel& kernel) {
