@@ -224,8 +224,7 @@ std::optional<DType> ScalarGeneric(Context& c, const Request& request, size_t ge
 
 std::optional<Value> CallBuiltin(Context& c, const v1::Expression::Call& call) {
   if (const std::optional<Op> op = ir::FindCallable(call.callee())) {
-    const bool privileged = c.session.math || c.frame->unit->library();
-    if (call.callee().starts_with("native_") && !privileged) return std::nullopt;
+    if (call.callee().starts_with("native_") && !c.session.math) return std::nullopt;
     return CallOperation(c, *op, call);
   }
   const auto found = BuiltinsByName().find(call.callee());
