@@ -95,13 +95,10 @@ bool StatementParser::AtKeyword(std::string_view word) const {
 }
 
 void StatementParser::Statement(v1::Statement& statement) {
-  if (AtKeyword("trusted") ||
-      (cursor_.At("trusted") && cursor_.Peek(1).kind == Token::Kind::kReserved)) {
-    cursor_.Next();
-    statement.set_trusted(true);
-  } else if (cursor_.At("trusted") && cursor_.At("{", 1)) {
+  if (cursor_.At("trusted") && (cursor_.At("{", 1) || cursor_.At("trusted", 1))) {
     cursor_.Fail("'trusted' goes before one statement, as in 'trusted y[to[i]] = x[i];'");
   }
+  statement.set_trusted(cursor_.Accept("trusted"));
   if (cursor_.At("if")) {
     If(*statement.mutable_if_else());
   } else if (cursor_.At("for") || (cursor_.At("unroll") && cursor_.At("for", 1))) {

@@ -11,9 +11,9 @@
 namespace kiln::lang {
 
 // Every other keyword is one only in its place.
-inline constexpr auto kReservedWords =
-    std::to_array<std::string_view>({"assert", "break", "continue", "else", "false", "for", "if",
-                                     "let", "print", "return", "switch", "true", "var", "while"});
+inline constexpr auto kReservedWords = std::to_array<std::string_view>(
+    {"assert", "break", "continue", "else", "false", "for", "if", "let", "print", "return",
+     "switch", "true", "trusted", "var", "while"});
 
 constexpr bool IsReserved(std::string_view word) {
   return std::ranges::find(kReservedWords, word) != kReservedWords.end();
