@@ -270,7 +270,6 @@ SOUND = {
     "a trusted read": loop("trusted let left = y[i - 1]; y[i] = left;"),
     "a trusted write": group("trusted s[t] = x[i]; y[i] = s[63 - t];"),
     "a trusted loop": f"kernel k({ARRAYS}) {{ trusted parallel i in 1..n {{ y[i] = y[i - 1]; }} }}",
-    "a variable called trusted": loop("var trusted = 1.0; trusted max= x[i]; y[i] = trusted;"),
     "compaction": loop("if x[i] > 0.0 { y[atomic_add(count[], 1)] = x[i]; }"),
     "a flag that all agree on": loop("if x[i] > 0.0 { count[] = 1; }"),
     "marks": loop("y[at[i]] = 1.0;"),

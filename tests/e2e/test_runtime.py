@@ -1,6 +1,7 @@
 """Pooled memory, replayed batches, overlapping launches and an idle daemon, as the metrics and /proc show them."""
 
 import contextlib
+import os
 import re
 import subprocess
 import time
@@ -174,6 +175,7 @@ def test_an_idle_daemon_sleeps_until_a_lease_ends(own):
     wait_until(rests)
 
 
+@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="ASan holds on to freed memory")
 def test_an_idle_daemon_gives_back_the_memory_of_its_transfers(own):
     own.run(BUMP, x=[0] * 4)
     before = own.resident_bytes()
