@@ -15,8 +15,8 @@
 #include "compiler/ir/ir.h"
 #include "compiler/ir/target.h"
 #include "compiler/lang/diagnostic.h"
-#include "kiln/v1/compute.pb.h"
 #include "kiln/v1/ir.pb.h"
+#include "kiln/v1/signature.pb.h"
 
 namespace kiln::check {
 
