@@ -19,6 +19,7 @@
 #include "daemon/runtime/interpreter.h"
 #include "daemon/runtime/scheduler.h"
 #include "daemon/runtime/winners.h"
+#include "kiln/v1/compute.pb.h"
 
 namespace kiln::daemon {
 
