@@ -112,7 +112,7 @@ class ListParser {
   std::vector<Scalar> elements_;
 };
 
-Value ReadFile(const Parameter& parameter, const std::string& path, std::optional<Dtype> dtype) {
+Argument ReadFile(const Parameter& parameter, const std::string& path, std::optional<Dtype> dtype) {
   if (std::error_code error; !std::filesystem::exists(path, error) && !error) {
     throw UsageError(absl::StrCat(
         parameter.name, ": ",

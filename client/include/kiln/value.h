@@ -30,19 +30,19 @@ struct Literal {
 
 // One argument. A `HostArray` of any size is sent for the run, and comes back in the result if
 // the run may write it. An `Array` or an `ArrayName` stays on the device.
-class Value {
+class Argument {
  public:
   using Variant = std::variant<Scalar, Literal, HostArray, AnyArray, ArrayName>;
 
   // NOLINTBEGIN(google-explicit-constructor)
   template <typename T>
     requires std::is_arithmetic_v<T>
-  Value(T number) : variant_(Widen(number)) {}
-  Value(Scalar scalar) : variant_(scalar) {}
-  Value(Literal literal) : variant_(std::move(literal)) {}
-  Value(HostArray array) : variant_(std::move(array)) {}
-  Value(AnyArray array) : variant_(std::move(array)) {}
-  Value(ArrayName name) : variant_(std::move(name)) {}
+  Argument(T number) : variant_(Widen(number)) {}
+  Argument(Scalar scalar) : variant_(scalar) {}
+  Argument(Literal literal) : variant_(std::move(literal)) {}
+  Argument(HostArray array) : variant_(std::move(array)) {}
+  Argument(AnyArray array) : variant_(std::move(array)) {}
+  Argument(ArrayName name) : variant_(std::move(name)) {}
   // NOLINTEND(google-explicit-constructor)
 
   const Variant& variant() const { return variant_; }
@@ -63,7 +63,7 @@ class Value {
 };
 
 // By parameter name: `{{"u", u}, {"tolerance", 1e-4f}}`.
-using Arguments = std::vector<std::pair<std::string, Value>>;
+using Arguments = std::vector<std::pair<std::string, Argument>>;
 
 // Types and constants by name: `{{"T", kiln::Dtype::kF32}, {"TILE", 32}}`.
 using Generic = std::variant<Dtype, bool, int64_t, double>;
