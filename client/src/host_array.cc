@@ -176,6 +176,13 @@ void internal::RequireDtype(Dtype actual, Dtype wanted) {
               absl::StrCat("the array holds ", Name(actual), ", not ", Name(wanted)));
 }
 
+void internal::RequireRank(const Shape& shape, size_t wanted) {
+  if (shape.rank() == wanted) return;
+  throw Error(
+      Code::kInvalidArgument, "BAD_SHAPE",
+      absl::StrCat("the array has shape ", ToString(shape), ", so its rank is not ", wanted));
+}
+
 void internal::RequireBytes(size_t bytes, Dtype dtype, const Shape& shape) {
   const size_t needed = shape.elements() * SizeOf(dtype);
   if (bytes == needed) return;

@@ -3,6 +3,8 @@
 #include "kiln/module.h"
 
 #include <algorithm>
+#include <mutex>
+#include <unordered_map>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -57,8 +59,7 @@ void RequireUtf8(const internal::ModuleState& module) {
 
 v1::CompileRequest RequestFor(const internal::ModuleState& module) {
   v1::CompileRequest request;
-  request.set_source(module.source);
-  request.set_file_name(module.file_name);
+  module.Attach(request);
   return request;
 }
 
@@ -83,6 +84,63 @@ Module Client::Compile(std::string_view source, const CompileOptions& options) c
   const v1::CompileResponse response =
       connection_->Compile(RequestFor(*module), {options.timeout, options.stop});
   return Complete(std::move(module), response);
+}
+
+ModuleImage::ModuleImage(std::string ir)
+    : ir_(std::make_shared<const std::string>(std::move(ir))),
+      hash_(std::hash<std::string>()(*ir_)) {}
+
+struct internal::LoadedModules {
+  // A program that makes new modules without end must not keep them all.
+  static constexpr size_t kLimit = 4096;
+
+  struct Slot {
+    std::timed_mutex sending;
+    std::optional<Module> module;
+  };
+  struct Hash {
+    size_t operator()(const ModuleImage& image) const { return image.hash(); }
+  };
+
+  std::shared_ptr<Slot> SlotOf(const ModuleImage& image) {
+    const std::scoped_lock lock(mutex);
+    if (const auto found = slots.find(image); found != slots.end()) return found->second;
+    if (slots.size() == kLimit) slots.clear();
+    return slots[image] = std::make_shared<Slot>();
+  }
+
+  std::mutex mutex;
+  std::unordered_map<ModuleImage, std::shared_ptr<Slot>, Hash> slots;
+};
+
+std::shared_ptr<internal::LoadedModules> Client::NoModules() {
+  return std::make_shared<internal::LoadedModules>();
+}
+
+Module Client::Load(const ModuleImage& image, const CallOptions& options) const {
+  const auto slot = loaded_->SlotOf(image);
+  std::unique_lock lock(slot->sending, std::try_to_lock);
+  if (lock && slot->module) return *slot->module;
+  const internal::Limits limits(options.timeout, options.stop);
+  // Another thread may be sending it, under other limits than these.
+  while (!lock && !lock.try_lock_for(std::chrono::milliseconds(10))) {
+    if (limits.stop.stop_requested()) {
+      throw Error(Code::kCancelled, "CANCELLED", "the call was cancelled");
+    }
+    if (std::chrono::system_clock::now() >= limits.deadline) {
+      throw Error(Code::kDeadlineExceeded, "DEADLINE_EXCEEDED",
+                  "the deadline passed before the call finished");
+    }
+  }
+  if (slot->module) return *slot->module;
+  auto module = std::make_shared<internal::ModuleState>();
+  module->connection = connection_;
+  if (!module->ir.emplace().ParseFromString(image.ir())) {
+    throw Error(Code::kInvalidArgument, "BAD_MODULE",
+                "the image is not a serialised kiln.v1.Module");
+  }
+  const v1::CompileResponse response = connection_->Compile(RequestFor(*module), limits);
+  return slot->module.emplace(Complete(std::move(module), response));
 }
 
 Module Client::Library(const CallOptions& options) const {

@@ -189,8 +189,7 @@ class RunState {
       if (error.reason() != "MODULE_NOT_FOUND") throw;
     }
     // Nothing has run, so it is safe to ask again.
-    request_.set_source(module_->source);
-    request_.set_file_name(module_->file_name);
+    module_->Attach(request_);
     responses_ = connection_.Run(request_, limits_);
     return responses_->Next(response);
   }

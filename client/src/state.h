@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -35,11 +36,24 @@ struct ArrayState {
 
 struct ModuleState {
   std::shared_ptr<Connection> connection;
+  // It was sent either as `ir` or as `source`.
+  std::optional<v1::Module> ir;
   std::string source;
   std::string file_name;
   std::string id;
   std::vector<Signature> signatures;
   std::vector<std::string> warnings;
+
+  // Puts the module itself in a request, in place of its id.
+  template <typename Request>
+  void Attach(Request& request) const {
+    if (ir) {
+      *request.mutable_ir() = *ir;
+    } else {
+      request.set_source(source);
+      request.set_file_name(file_name);
+    }
+  }
 
   // Throws if there is no such entry. It asks the daemon once for each of the standard library's.
   const Signature& Find(std::string_view entry, const Limits& limits) const;

@@ -17,7 +17,12 @@ namespace kiln {
 
 namespace internal {
 struct ArrayState;
+// For a handle whose dtype and rank are known without asking it, which might wait.
+struct Unchecked {};
 }  // namespace internal
+
+// The rank of an `Array` that may have any number of axes.
+inline constexpr size_t kAnyRank = static_cast<size_t>(-1);
 
 // A handle to an array of any dtype: thread-safe and cheap to copy. Unless the array was given a
 // name, it is deleted when its last handle goes.
@@ -41,10 +46,17 @@ class KILN_API AnyArray {
   std::shared_ptr<const internal::ArrayState> state_;
 };
 
+template <Element T, size_t Rank = kAnyRank>
+class Array;
+
 // A handle to an array whose dtype is known at compile time.
 template <Element T>
-class Array : public AnyArray {
+class Array<T, kAnyRank> : public AnyArray {
  public:
+  using value_type = T;
+  static constexpr size_t kRank = kAnyRank;
+
+  Array(internal::Unchecked /*tag*/, AnyArray array) : AnyArray(std::move(array)) {}
   // Throws unless T is the array's dtype.
   explicit Array(AnyArray array) : AnyArray(std::move(array)) {
     internal::RequireDtype(dtype(), DtypeOf<T>());
@@ -62,6 +74,19 @@ class Array : public AnyArray {
 
   void DownloadTo(std::span<T> destination, const CallOptions& options = {}) const {
     DownloadBytes(std::as_writable_bytes(destination), options);
+  }
+};
+
+// One whose number of axes is known too.
+template <Element T, size_t Rank>
+class Array : public Array<T> {
+ public:
+  static constexpr size_t kRank = Rank;
+
+  Array(internal::Unchecked tag, AnyArray array) : Array<T>(tag, std::move(array)) {}
+  // Throws unless these are the array's dtype and rank.
+  explicit Array(AnyArray array) : Array<T>(std::move(array)) {
+    internal::RequireRank(this->shape(), Rank);
   }
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -23,6 +24,25 @@ namespace kiln {
 
 namespace internal {
 class Connection;
+struct LoadedModules;
+
+// A shape that is written in braces is an array of these, so its rank can be deduced.
+struct Extent {
+  template <std::integral T>
+  Extent(T extent) : value(static_cast<int64_t>(extent)) {}  // NOLINT(google-explicit-constructor)
+  int64_t value;
+};
+template <size_t Rank>
+using Extents = Extent[Rank];  // NOLINT(modernize-avoid-c-arrays)
+// `{}`, as no array is empty.
+struct NoExtents {};
+
+template <size_t Rank>
+Shape ShapeOf(const Extents<Rank>& extents) {
+  std::vector<int64_t> values;
+  for (const Extent& extent : extents) values.push_back(extent.value);
+  return values;
+}
 }  // namespace internal
 
 // Where `kilnd` listens unless it is told otherwise.
@@ -89,18 +109,34 @@ class KILN_API Client {
 
   // If the source has errors, the message of what this throws is every diagnostic, rendered.
   Module Compile(std::string_view source, const CompileOptions& options = {}) const;
+  // The first call with an image of this content sends it; later ones are a look-up.
+  Module Load(const ModuleImage& image, const CallOptions& options = {}) const;
   // The standard library, whose entries are called "std.NAME".
   Module Library(const CallOptions& options = {}) const;
 
   // `values` is a span, a vector or the like.
-  template <std::ranges::contiguous_range Values, typename T = std::ranges::range_value_t<Values>>
-  Array<T> Upload(const Values& values, const Shape& shape,
+  template <std::ranges::contiguous_range Values, std::convertible_to<Shape> AnyShape,
+            typename T = std::ranges::range_value_t<Values>>
+  Array<T> Upload(const Values& values, const AnyShape& shape,
                   const ArrayOptions& options = {}) const {
     return Array<T>(UploadBytes(std::as_bytes(std::span(values)), DtypeOf<T>(), shape, options));
   }
+  // A shape in braces gives the array a rank.
+  template <std::ranges::contiguous_range Values, size_t Rank>
+  Array<std::ranges::range_value_t<Values>, Rank> Upload(const Values& values,
+                                                         const internal::Extents<Rank>& shape,
+                                                         const ArrayOptions& options = {}) const {
+    return {internal::Unchecked{}, Upload(values, internal::ShapeOf(shape), options)};
+  }
+  template <std::ranges::contiguous_range Values>
+  Array<std::ranges::range_value_t<Values>, 0> Upload(const Values& values,
+                                                      internal::NoExtents /*shape*/,
+                                                      const ArrayOptions& options = {}) const {
+    return {internal::Unchecked{}, Upload(values, Shape(), options)};
+  }
   // With one axis.
   template <std::ranges::contiguous_range Values>
-  Array<std::ranges::range_value_t<Values>> Upload(const Values& values) const {
+  Array<std::ranges::range_value_t<Values>, 1> Upload(const Values& values) const {
     return Upload(values, {std::ranges::size(values)});
   }
   AnyArray Upload(const HostArray& array, const ArrayOptions& options = {}) const {
@@ -110,9 +146,18 @@ class KILN_API Client {
                        const ArrayOptions& options = {}) const;
 
   // Makes the array on the device, with no transfer.
-  template <Element T>
-  Array<T> Zeros(const Shape& shape, const ArrayOptions& options = {}) const {
+  template <Element T, std::convertible_to<Shape> AnyShape>
+  Array<T> Zeros(const AnyShape& shape, const ArrayOptions& options = {}) const {
     return Array<T>(Zeros(DtypeOf<T>(), shape, options));
+  }
+  template <Element T, size_t Rank>
+  Array<T, Rank> Zeros(const internal::Extents<Rank>& shape,
+                       const ArrayOptions& options = {}) const {
+    return {internal::Unchecked{}, Zeros<T>(internal::ShapeOf(shape), options)};
+  }
+  template <Element T>
+  Array<T, 0> Zeros(internal::NoExtents /*shape*/, const ArrayOptions& options = {}) const {
+    return {internal::Unchecked{}, Zeros<T>(Shape(), options)};
   }
   AnyArray Zeros(Dtype dtype, const Shape& shape, const ArrayOptions& options = {}) const;
 
@@ -120,7 +165,11 @@ class KILN_API Client {
   AnyArray Find(std::string_view name, const CallOptions& options = {}) const;
 
  private:
+  static std::shared_ptr<internal::LoadedModules> NoModules();
+
   std::shared_ptr<internal::Connection> connection_;
+  // Not the connection's, as modules keep that alive.
+  std::shared_ptr<internal::LoadedModules> loaded_ = NoModules();
 };
 
 }  // namespace kiln

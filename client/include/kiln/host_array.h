@@ -45,6 +45,7 @@ KILN_API std::string ToString(const Shape& shape);
 namespace internal {
 // Each throws kInvalidArgument unless it holds.
 KILN_API void RequireDtype(Dtype actual, Dtype wanted);
+KILN_API void RequireRank(const Shape& shape, size_t wanted);
 KILN_API void RequireBytes(size_t bytes, Dtype dtype, const Shape& shape);
 }  // namespace internal
 

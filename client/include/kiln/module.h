@@ -70,6 +70,24 @@ struct Artifact {
   std::string content;
 };
 
+// A module that a program carries with it, for `Client::Load`. Cheap to copy.
+class KILN_API ModuleImage {
+ public:
+  // `ir` is a serialised `kiln.v1.Module`.
+  explicit ModuleImage(std::string ir);
+
+  const std::string& ir() const { return *ir_; }
+  size_t hash() const { return hash_; }
+
+  friend bool operator==(const ModuleImage& a, const ModuleImage& b) {
+    return a.ir_ == b.ir_ || *a.ir_ == *b.ir_;
+  }
+
+ private:
+  std::shared_ptr<const std::string> ir_;
+  size_t hash_;
+};
+
 // A handle to a module that the daemon has checked: thread-safe and cheap to copy. If the daemon
 // forgets the module, the handle sends it again. Wherever an entry is named, "" stands for the
 // module's only one, and "std.NAME" for one of the standard library.
