@@ -198,8 +198,7 @@ absl::Status Deliver(Session& session, lang::Diagnostics& diagnostics) {
   const auto error = std::ranges::find(session.diagnostics, lang::Diagnostic::Severity::kError,
                                        &lang::Diagnostic::severity);
   if (error == session.diagnostics.end()) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      lang::Render({&*error, 1}, session.unit.module().name(), "")[0]);
+  return absl::InvalidArgumentError(lang::Render({&*error, 1}, session.unit.module(), "")[0]);
 }
 
 std::vector<v1::Signature> CheckUnit(const v1::Module& module, bool library,

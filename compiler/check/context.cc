@@ -27,9 +27,10 @@ void Context::Report(lang::Diagnostic::Severity severity, Position where, std::s
   if (error) ++errors;
   if (stopped) return;
   // A line that is inlined or unrolled many times has its fault told once.
-  const std::string key =
-      where.line == 0 ? message
-                      : absl::StrCat(where.line, ":", where.column, ":", where.length, ":", error);
+  const std::string key = where.line == 0
+                              ? message
+                              : absl::StrCat(where.file, ":", where.line, ":", where.column, ":",
+                                             where.length, ":", error);
   if (!session.reported.insert(key).second) return;
   if (session.diagnostics.size() >= lang::kMaxDiagnostics) {
     // Only an error may end the lowering.
@@ -47,7 +48,7 @@ void Context::Report(lang::Diagnostic::Severity severity, Position where, std::s
     }
   }
   session.diagnostics.push_back(
-      {severity, where.line, where.column, where.length, std::move(message)});
+      {severity, where.line, where.column, where.length, std::move(message), where.file});
 }
 
 void Context::Stop(std::string message) {
@@ -84,7 +85,7 @@ bool Context::Spend(int64_t amount) {
 // call.
 Position Context::Locate(const v1::Position& where) const {
   if (frame != nullptr && frame->unit != &session.unit) return frame->call_site;
-  return {where.line(), where.column(), where.length()};
+  return {where.line(), where.column(), where.length(), where.file()};
 }
 
 uint64_t Context::Site(ir::Site site) {

@@ -50,6 +50,7 @@ struct Position {
   uint32_t line = 0;
   uint32_t column = 0;
   uint32_t length = 0;
+  uint32_t file = 0;
 
   friend auto operator<=>(const Position&, const Position&) = default;
 };

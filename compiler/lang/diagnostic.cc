@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "compiler/lang/limits.h"
 #include "compiler/lang/text.h"
+#include "kiln/v1/ir.pb.h"
 
 namespace kiln::lang {
 namespace {
@@ -13,6 +15,8 @@ namespace {
 // The most characters of a line that are shown, and how many of them precede a far caret.
 constexpr size_t kWindow = 120;
 constexpr size_t kWindowLead = 40;
+// Several must fit in the message of one failed call.
+constexpr size_t kMaxFileNameBytes = 200;
 
 // A source decoded once, so that any column of any line is found in constant time.
 class SourceLines {
@@ -63,6 +67,26 @@ void AppendExcerpt(std::u32string_view line, const Diagnostic& diagnostic, std::
   if (marked > 1) text.append(marked - 1, '~');
 }
 
+std::vector<std::string> RenderEach(std::span<const Diagnostic> diagnostics,
+                                    std::string_view source,
+                                    absl::FunctionRef<std::string(uint32_t)> file_name) {
+  if (diagnostics.empty()) return {};
+  const SourceLines lines(source);
+  std::vector<std::string> texts;
+  texts.reserve(diagnostics.size());
+  for (const Diagnostic& diagnostic : diagnostics) {
+    std::string& text = texts.emplace_back(file_name(diagnostic.file));
+    if (diagnostic.line != 0) {
+      absl::StrAppend(&text, ":", diagnostic.line);
+      if (diagnostic.column != 0) absl::StrAppend(&text, ":", diagnostic.column);
+    }
+    const bool error = diagnostic.severity == Diagnostic::Severity::kError;
+    absl::StrAppend(&text, error ? ": error: " : ": warning: ", Escape(diagnostic.message));
+    AppendExcerpt(lines.Line(diagnostic.line), diagnostic, text);
+  }
+  return texts;
+}
+
 }  // namespace
 
 bool HasErrors(std::span<const Diagnostic> diagnostics) {
@@ -73,22 +97,19 @@ bool HasErrors(std::span<const Diagnostic> diagnostics) {
 
 std::vector<std::string> Render(std::span<const Diagnostic> diagnostics, std::string_view file,
                                 std::string_view source) {
-  if (diagnostics.empty()) return {};
-  const SourceLines lines(source);
   const std::string name = file.empty() ? "<source>" : Abbreviate(file, kMaxTextBytes);
-  std::vector<std::string> texts;
-  texts.reserve(diagnostics.size());
-  for (const Diagnostic& diagnostic : diagnostics) {
-    std::string& text = texts.emplace_back(name);
-    if (diagnostic.line != 0) {
-      absl::StrAppend(&text, ":", diagnostic.line);
-      if (diagnostic.column != 0) absl::StrAppend(&text, ":", diagnostic.column);
-    }
-    const bool error = diagnostic.severity == Diagnostic::Severity::kError;
-    absl::StrAppend(&text, error ? ": error: " : ": warning: ", Escape(diagnostic.message));
-    AppendExcerpt(lines.Line(diagnostic.line), diagnostic, text);
-  }
-  return texts;
+  return RenderEach(diagnostics, source, [&](uint32_t /*file*/) { return std::string(name); });
+}
+
+std::vector<std::string> Render(std::span<const Diagnostic> diagnostics, const v1::Module& module,
+                                std::string_view source) {
+  return RenderEach(diagnostics, source, [&](uint32_t file) { return FileName(module, file); });
+}
+
+std::string FileName(const v1::Module& module, uint32_t file) {
+  const bool other = file != 0 && file <= static_cast<uint32_t>(module.other_files_size());
+  const std::string& name = other ? module.other_files(file - 1) : module.name();
+  return name.empty() ? "<source>" : Abbreviate(name, kMaxFileNameBytes);
 }
 
 }  // namespace kiln::lang

@@ -29,6 +29,7 @@ class ModuleValidator {
     Text(module_.name(), "name");
     Require(!status_.ok() || Escape(module_.name()) == module_.name(),
             "name has a control character");
+    for (const std::string& file : module_.other_files()) Text(file, "one of other_files");
     Each("expression", module_.expressions());
     Each("statement", module_.statements());
     Each("constant", module_.constants());

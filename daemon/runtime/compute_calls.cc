@@ -39,7 +39,7 @@ void DescribeDevice(const Scheduler& scheduler, v1::Device& device) {
 
 void AddDiagnostics(const Module& module, const lang::Diagnostics& diagnostics,
                     v1::CompileResponse& response) {
-  const std::vector<std::string> rendered = lang::Render(diagnostics, module.file(), module.source);
+  const std::vector<std::string> rendered = lang::Render(diagnostics, module.ir, module.source);
   for (size_t i = 0; i < diagnostics.size(); ++i) {
     const lang::Diagnostic& found = diagnostics[i];
     v1::Diagnostic& diagnostic = *response.add_diagnostics();
@@ -49,6 +49,7 @@ void AddDiagnostics(const Module& module, const lang::Diagnostics& diagnostics,
     diagnostic.mutable_position()->set_line(found.line);
     diagnostic.mutable_position()->set_column(found.column);
     diagnostic.mutable_position()->set_length(found.length);
+    diagnostic.mutable_position()->set_file(found.file);
     diagnostic.set_message(Abridge(found.message, 2048));
     diagnostic.set_rendered(Abridge(rendered[i], 4096));
   }

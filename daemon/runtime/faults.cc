@@ -10,7 +10,8 @@ namespace kiln::daemon {
 namespace {
 
 std::string PlaceText(const Module& module, ir::Position position) {
-  return absl::StrCat(module.file(), ":", position.line, ":", position.column, ": ");
+  return absl::StrCat(lang::FileName(module.ir, position.file), ":", position.line, ":",
+                      position.column, ": ");
 }
 
 // The places in the user's text that the site may stand for. A kernel of the library serves every
@@ -32,8 +33,8 @@ std::string Introduce(const Module& module, const ir::Site& site,
   }
   std::set<uint32_t> lines;
   for (const ir::Position place : places) lines.insert(place.line);
-  return absl::StrCat(module.file(), ": in ", site.owner, ", called on line ",
-                      Abridge(absl::StrJoin(lines, " or "), 100), ": ");
+  return absl::StrCat(lang::FileName(module.ir, places.begin()->file), ": in ", site.owner,
+                      ", called on line ", Abridge(absl::StrJoin(lines, " or "), 100), ": ");
 }
 
 }  // namespace

@@ -120,7 +120,7 @@ absl::Status Module::Summarize(const lang::Diagnostics& found) const {
   }
   if (errors == 0) return absl::OkStatus();
   std::string message;
-  for (const std::string& text : lang::Render(first, file(), source)) {
+  for (const std::string& text : lang::Render(first, ir, source)) {
     if (!message.empty() && message.size() + text.size() > kSummaryBytes) break;
     absl::StrAppend(&message, message.empty() ? "" : "\n", Abridge(text, kSummaryBytes));
     --errors;

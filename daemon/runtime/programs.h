@@ -27,8 +27,6 @@ namespace kiln::daemon {
 inline constexpr std::string_view kLibrary = "std";
 
 struct Module {
-  // The name that messages give it.
-  std::string file() const { return ir.name().empty() ? "<source>" : Abridge(ir.name(), 200); }
   // OK if none is an error; otherwise the first few errors, and how many there are.
   absl::Status Summarize(const lang::Diagnostics& found) const;
 
