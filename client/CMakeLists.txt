@@ -2,11 +2,11 @@ find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
 
 add_library(kiln_client_objects OBJECT
-  src/client.cc src/connection.cc src/error.cc src/files.cc src/host_array.cc src/jpeg.cc
+  src/client.cc src/connection.cc src/dialer.cc src/error.cc src/files.cc src/host_array.cc src/jpeg.cc
   src/layout.cc src/module.cc src/npy.cc src/png.cc src/run.cc src/wire.cc)
 target_include_directories(kiln_client_objects PUBLIC include)
 target_link_libraries(kiln_client_objects
-  PRIVATE kiln_grpc utf8_range::utf8_validity absl::strings absl::str_format JPEG::JPEG PNG::PNG)
+  PRIVATE kiln_credentials kiln_grpc utf8_range::utf8_validity absl::strings absl::str_format JPEG::JPEG PNG::PNG)
 kiln_precompile(kiln_client_objects rpc)
 
 add_library(kiln_client SHARED)
@@ -23,8 +23,8 @@ set_target_properties(kiln_client PROPERTIES OUTPUT_NAME kiln EXPORT_NAME client
 # The command has the library's objects built in. The frontend needs the protos too, and protobuf
 # refuses a process that holds two copies of them.
 add_executable(kiln
-  cli/arguments.cc cli/commands.cc cli/console.cc cli/format.cc cli/local_daemon.cc cli/main.cc
+  cli/arguments.cc cli/commands.cc cli/console.cc cli/format.cc cli/identity.cc cli/local_daemon.cc cli/main.cc
   cli/outputs.cc cli/session.cc cli/source.cc)
-target_link_libraries(kiln PRIVATE kiln_client_objects kiln_frontend absl::time)
+target_link_libraries(kiln PRIVATE kiln_client_objects kiln_frontend absl::log_globals absl::time)
 set_property(SOURCE cli/main.cc PROPERTY COMPILE_DEFINITIONS KILN_VERSION="${PROJECT_VERSION}")
 kiln_precompile(kiln proto)

@@ -5,12 +5,15 @@
 #include <string>
 #include <vector>
 
+#include "kiln/credentials.h"
+
 namespace kiln::cli {
 
 // The command line, as typed.
 struct Options {
   std::string server;
   bool local = false;
+  Credentials credentials;
   std::string device;
   std::string workspace;
   std::string timeout;

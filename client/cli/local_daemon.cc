@@ -109,6 +109,8 @@ void LocalDaemon::Start(const fs::path& program) {
 
   std::vector<std::string> words = {program, "--listen",      address(), "--metrics-listen",
                                     "off",   "--hold-clocks", "0",       "--exit-with-stdin"};
+  // $KILN_CONFIG is meant for another daemon.
+  words.insert(words.end(), {"--config", ""});
   std::vector<char*> argv(words.size() + 1);
   std::ranges::transform(words, argv.begin(), [](std::string& word) { return word.data(); });
   pid_t pid = -1;

@@ -6,8 +6,10 @@
 #include <csignal>
 #include <thread>
 
+#include "absl/log/globals.h"
 #include "client/cli/commands.h"
 #include "client/cli/console.h"
+#include "client/cli/identity.h"
 #include "kiln/client.h"
 #include "kiln/error.h"
 
@@ -62,6 +64,7 @@ void AddDaemonOptions(CLI::App& command, Options& options) {
   command.add_flag("--local", options.local, "Start a private kilnd for this one command");
   command.add_option("--timeout", options.timeout, "A deadline, such as 2s, 500ms or 1m30s")
       ->type_name("TIME");
+  AddCredentialOptions(command, options.credentials);
 }
 
 void AddEntryOptions(CLI::App& command, Options& options) {
@@ -126,6 +129,7 @@ void Dispatch(int argc, char** argv, std::stop_token stop) {
   // These may come before the command too.
   AddDaemonOptions(app, options);
   DefineCommands(app, options);
+  DefineTokenCommand(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& help) {
@@ -164,6 +168,8 @@ int ExitStatus(int argc, char** argv, const std::stop_token& stop) {
 
 int main(int argc, char** argv) {
   const kiln::cli::Interruption interruption;
+  // gRPC logs each failed handshake, which the error then explains. GRPC_VERBOSITY overrides this.
+  absl::SetMinLogLevel(absl::LogSeverityAtLeast::kError);
   const int status = kiln::cli::ExitStatus(argc, argv, interruption.token());
   kiln::cli::Interruption::PassOn();
   return status;

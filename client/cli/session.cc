@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "client/cli/console.h"
+#include "client/cli/identity.h"
 #include "kiln/error.h"
 
 namespace kiln::cli {
@@ -48,9 +49,11 @@ Session::Session(const Options& options)
     settings.connect_timeout = std::min(settings.connect_timeout, *timeout_);
   }
   try {
+    settings.credentials = local_ ? Credentials() : WithEnvironment(options.credentials);
     client_.emplace(local_ ? local_->address() : ServerAddress(options), settings);
   } catch (const Error& error) {
-    if (error.reason() == "BAD_ADDRESS" || error.reason() == "BAD_NAME") {
+    if (error.reason() == "BAD_ADDRESS" || error.reason() == "BAD_NAME" ||
+        error.reason() == "BAD_CREDENTIALS") {
       throw UsageError(error.what());
     }
     if (error.reason() != "NO_DAEMON" || local_) throw;

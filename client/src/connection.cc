@@ -8,9 +8,9 @@
 #include <random>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "common/credentials.h"
 #include "kiln/error.h"
 #include "kiln/v1/compute.grpc.pb.h"
 #include "kiln/v1/error.pb.h"
@@ -50,12 +50,9 @@ std::string WithPort(std::string_view address) {
 // gRPC aborts the process on metadata with unprintable characters, so the daemon cannot be left
 // to refuse them.
 void RequireWorkspaceName(std::string_view name) {
-  const auto allowed = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("._-", c); };
-  if (name.size() <= 64 && std::ranges::all_of(name, allowed)) return;
-  throw Error(
-      Code::kInvalidArgument, "BAD_NAME",
-      absl::StrCat("'", name,
-                   "' cannot name a workspace: use 1 to 64 letters, digits, '.', '_' or '-'"));
+  if (FollowsNameRule(name)) return;
+  throw Error(Code::kInvalidArgument, "BAD_NAME",
+              absl::StrCat("'", name, "' cannot name a workspace: use ", kNameRule));
 }
 
 }  // namespace
@@ -147,6 +144,8 @@ class Connection::StreamingCall final : public Responses<Response> {
 
 Connection::Connection(std::string_view address, const ClientOptions& options)
     : address_(WithPort(address)),
+      dialer_(address_,
+              options.credentials ? *options.credentials : Credentials::FromEnvironment()),
       options_(options),
       workspace_(options.workspace.empty() ? UniqueName("client") : options.workspace) {
   RequireWorkspaceName(workspace_);
@@ -161,14 +160,14 @@ Connection::Connection(std::string_view address, const ClientOptions& options)
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   // A new client tries at once, whatever back-off an earlier one had reached.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  stubs_ = std::make_unique<Stubs>(v1::ComputeService::Stub(
-      grpc::CreateCustomChannel(address_, grpc::InsecureChannelCredentials(), arguments)));
+  stubs_ = std::make_unique<Stubs>(v1::ComputeService::Stub(dialer_.Open(arguments)));
 
   const Limits limits(options.connect_timeout, options.stop);
   Call call(*this, limits);
   v1::ListDevicesResponse devices;
   const grpc::Status status = stubs_->compute.ListDevices(call.context(), {}, &devices);
   if (!status.ok() && !options.stop.stop_requested() && ReasonOf(status).empty()) {
+    dialer_.Diagnose(status);
     std::string cause(InnermostCause(status.error_message()));
     if (status.error_code() == grpc::DEADLINE_EXCEEDED) {
       cause = std::format("no answer in {:.2g} s", options.connect_timeout.count());

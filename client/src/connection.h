@@ -10,6 +10,7 @@
 #include <string>
 #include <string_view>
 
+#include "client/src/dialer.h"
 #include "kiln/call.h"
 #include "kiln/client.h"
 #include "kiln/v1/compute.pb.h"
@@ -67,6 +68,7 @@ class Connection {
   class StreamingCall;
 
   std::string address_;
+  Dialer dialer_;
   ClientOptions options_;
   std::string workspace_;
   std::atomic<bool> opened_ = false;

@@ -16,6 +16,7 @@
 
 #include "kiln/array.h"
 #include "kiln/call.h"
+#include "kiln/credentials.h"
 #include "kiln/export.h"
 #include "kiln/host_array.h"
 #include "kiln/module.h"
@@ -57,6 +58,8 @@ struct ClientOptions {
   std::string workspace{};
   // How long the workspace lives with no call. The daemon's default if not given.
   std::optional<std::chrono::seconds> lease = std::nullopt;
+  // `Credentials::FromEnvironment()` if not given.
+  std::optional<Credentials> credentials = std::nullopt;
   // These end the constructor's wait for the daemon.
   std::chrono::duration<double> connect_timeout = std::chrono::seconds(5);
   std::stop_token stop{};

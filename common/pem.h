@@ -1,0 +1,25 @@
+// Reads certificates and keys as gRPC will. gRPC itself tells of a bad one only in its log, and
+// then fails every handshake.
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace kiln {
+
+// One or more certificates.
+absl::StatusOr<std::string> ReadAuthorities(const std::string& path);
+
+// A certificate, followed by any intermediate ones, and its key.
+struct KeyPair {
+  std::string certificates;
+  std::string key;
+  // Fails if the certificate had expired when it was read, or was not yet valid.
+  absl::Status validity;
+};
+
+absl::StatusOr<KeyPair> ReadKeyPair(const std::string& certificate_path,
+                                    const std::string& key_path);
+
+}  // namespace kiln
