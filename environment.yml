@@ -25,6 +25,8 @@ dependencies:
   - cli11=2.7.2
   - libpng=1.6.59
   - libjpeg-turbo=3.2.0
+  - libzip=1.12.1
+  - indicators=2.3
   # Tests
   - gtest=1.18.0
   - vulkan-validation-layers=1.4.341.0
@@ -35,5 +37,6 @@ dependencies:
   - numpy=2.4.6
   - scipy=1.17.1
   - pillow=12.3.0
+  - safetensors=0.8.0
   - grpcio=1.83.1
   - protobuf=7.35.1

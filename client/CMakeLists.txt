@@ -1,13 +1,13 @@
-find_package(JPEG REQUIRED)
-find_package(PNG REQUIRED)
+add_subdirectory(src/files)
 
 add_library(kiln_client_objects OBJECT
-  src/client.cc src/connection.cc src/dialer.cc src/error.cc src/files.cc src/host_array.cc src/jpeg.cc
-  src/layout.cc src/module.cc src/npy.cc src/png.cc src/run.cc src/wire.cc)
+  src/client.cc src/connection.cc src/dialer.cc src/error.cc src/host_array.cc
+  src/module.cc src/run.cc src/wire.cc)
 target_include_directories(kiln_client_objects PUBLIC include)
 target_link_libraries(kiln_client_objects
-  PRIVATE kiln_credentials kiln_grpc utf8_range::utf8_validity absl::strings absl::str_format JPEG::JPEG PNG::PNG)
+  PRIVATE kiln_credentials kiln_grpc utf8_range::utf8_validity absl::strings absl::str_format)
 kiln_precompile(kiln_client_objects rpc)
+target_link_libraries(kiln_client_objects INTERFACE kiln_files $<TARGET_OBJECTS:kiln_files>)
 
 add_library(kiln_client SHARED)
 add_library(kiln::client ALIAS kiln_client)
@@ -26,5 +26,6 @@ add_executable(kiln
   cli/arguments.cc cli/commands.cc cli/console.cc cli/format.cc cli/identity.cc cli/local_daemon.cc cli/main.cc
   cli/outputs.cc cli/session.cc cli/source.cc)
 target_link_libraries(kiln PRIVATE kiln_client_objects kiln_frontend absl::log_globals absl::time)
+target_sources(kiln PRIVATE cli/inputs.cc)
 set_property(SOURCE cli/main.cc PROPERTY COMPILE_DEFINITIONS KILN_VERSION="${PROJECT_VERSION}")
 kiln_precompile(kiln proto)

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <filesystem>
 #include <set>
 
 #include "absl/strings/ascii.h"
@@ -10,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "client/cli/console.h"
+#include "client/cli/inputs.h"
 #include "kiln/error.h"
 #include "kiln/files.h"
 
@@ -112,29 +112,38 @@ class ListParser {
   std::vector<Scalar> elements_;
 };
 
-Argument ReadFile(const Parameter& parameter, const std::string& path, std::optional<Dtype> dtype) {
-  if (std::error_code error; !std::filesystem::exists(path, error) && !error) {
+Argument ReadFile(const Parameter& parameter, const std::string& word, std::optional<Dtype> dtype) {
+  const std::optional<Input> input = FindInput(word);
+  if (!input) {
     throw UsageError(absl::StrCat(
         parameter.name, ": ",
-        parameter.array ? absl::StrCat("there is no file '", path, "'")
-                        : absl::StrCat("expected a number, true or false, not '", path, "'")));
+        parameter.array ? absl::StrCat("there is no file '", word, "'")
+                        : absl::StrCat("expected a number, true or false, not '", word, "'")));
   }
-  HostArray array = ReadArray(path);
+  const StoredArray stored = OpenInput(ArrayFile(input->path), *input, parameter.name);
   if (!parameter.array) {
-    if (array.shape().rank() == 0) return Literal{{}, {array.at(0)}};
-    throw UsageError(absl::StrCat(parameter.name, " is a scalar, but ", path, " has shape ",
-                                  ToString(array.shape())));
+    if (stored.shape().rank() == 0) return Literal{{}, {stored.Read().at(0)}};
+    throw UsageError(absl::StrCat(parameter.name, " is a scalar, but ", stored.origin(),
+                                  " has shape ", ToString(stored.shape())));
   }
-  if (!dtype || dtype == array.dtype()) return array;
+  if (!dtype || dtype == stored.dtype()) return stored.Read();
   try {
-    HostArray converted = array.ConvertTo(*dtype);
-    Note(absl::StrCat(parameter.name, ": converted ", path, " from ", Name(array.dtype()), " to ",
-                      Name(*dtype)));
+    HostArray converted = stored.ConvertTo(*dtype).Read();
+    Note(absl::StrCat(parameter.name, ": converted ", stored.origin(), " from ",
+                      Name(stored.dtype()), " to ", Name(*dtype)));
     return converted;
   } catch (const Error& error) {
-    throw UsageError(absl::StrCat(parameter.name, " takes ", Name(*dtype), ", but ", path,
-                                  " holds ", Name(array.dtype()), ": ", error.what()));
+    if (error.reason() != "BAD_DTYPE" && error.reason() != "BAD_VALUE") throw;
+    throw UsageError(absl::StrCat(parameter.name, " takes ", Name(*dtype), ", but ",
+                                  stored.origin(), " holds ", Name(stored.dtype()),
+                                  absl::StripPrefix(error.what(), stored.origin())));
   }
+}
+
+// A long list is no path that the system will even look for.
+bool NamesFile(const std::string& word) {
+  const std::optional<Input> input = FindInput(word);
+  return FormatOf(input ? input->path : word).has_value();
 }
 
 void RequireDistinct(std::span<const Assignment> given) {
@@ -220,7 +229,7 @@ Arguments ParseArguments(std::span<const Assignment> given, const Signature& sig
                                       "with --workspace (a file needs no @)"));
       }
       arguments.emplace_back(name, ArrayName{text.substr(1)});
-    } else if (absl::StripLeadingAsciiWhitespace(text).starts_with('[') && !FormatOf(text)) {
+    } else if (absl::StripLeadingAsciiWhitespace(text).starts_with('[') && !NamesFile(text)) {
       arguments.emplace_back(name, ListParser(argument).Parse());
     } else if (const std::optional<Scalar> scalar = ParseScalar(text)) {
       arguments.emplace_back(name, Literal{{}, {*scalar}});

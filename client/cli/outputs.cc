@@ -47,7 +47,7 @@ void RequireSuitable(const Parameter& parameter, const Generics& generics, const
   } catch (const Error& error) {
     throw UsageError(absl::StrCat(option, error.what(), "; save it as .npy"));
   }
-  if (FormatOf(path) != FileFormat::kNpy &&
+  if (IsPicture(*FormatOf(path)) &&
       (parameter.rank > 3 || (parameter.rank < 2 && !parameter.any_rank))) {
     throw UsageError(absl::StrCat(option, path.string(), ": a picture has 2 or 3 axes, but ",
                                   parameter.name, " has ", parameter.rank, "; save it as .npy"));
@@ -81,7 +81,9 @@ Outputs::Outputs(fs::path folder, std::span<const Assignment> saves) : folder_(s
   std::set<fs::path> taken;
   for (const auto& [name, file] : saves) {
     const std::string option = absl::StrCat("--save ", name, "=", file);
-    if (!FormatOf(file)) throw UsageError(option + ": the name must end in .npy, .png or .jpg");
+    if (FormatOf(file).value_or(FileFormat::kNpz) == FileFormat::kNpz) {
+      throw UsageError(option + ": the name must end in .npy, .safetensors, .png or .jpg");
+    }
     // The folder of `--out` may be still to make.
     if (folder_.empty() || Resolved(FolderOf(file)) != Resolved(folder_)) {
       RequireFilePlace(option, file);
@@ -136,7 +138,7 @@ void Outputs::Deliver(const std::string& name, std::optional<uint64_t> sequence,
   std::vector<std::string> written;
   for (fs::path& path : wanted) {
     if (sequence) path = WithSuffix(path, std::format("-{:05}", *sequence));
-    if (const std::optional<fs::path> file = Write(path, array)) written.push_back(*file);
+    if (const std::optional<fs::path> file = Write(path, name, array)) written.push_back(*file);
   }
   const std::string title =
       absl::StrCat(name, sequence ? absl::StrCat(" #", *sequence) : "", ": ", FormatType(array));
@@ -148,18 +150,19 @@ void Outputs::Deliver(const std::string& name, std::optional<uint64_t> sequence,
   }
 }
 
-std::optional<fs::path> Outputs::Write(fs::path path, const HostArray& array) {
+std::optional<fs::path> Outputs::Write(fs::path path, std::string_view name,
+                                       const HostArray& array) {
   try {
-    WriteArray(path, array);
+    WriteArray(path, array, name);
     return path;
   } catch (const Error& error) {
     Complain(error.what());
     failed_ = true;
   }
-  if (FormatOf(path) == FileFormat::kNpy) return std::nullopt;
+  if (!IsPicture(*FormatOf(path))) return std::nullopt;
   // Added to the name, so that it takes the place of no file that the user has.
   path += ".npy";
-  return Write(path, array);
+  return Write(path, name, array);
 }
 
 void Outputs::Finish() const {

@@ -38,7 +38,8 @@ class Outputs {
   };
 
   // The file that now has the array, if any.
-  std::optional<std::filesystem::path> Write(std::filesystem::path path, const HostArray& array);
+  std::optional<std::filesystem::path> Write(std::filesystem::path path, std::string_view name,
+                                             const HostArray& array);
 
   std::filesystem::path folder_;
   std::vector<Save> saves_;

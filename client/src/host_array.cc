@@ -6,9 +6,11 @@
 #include <cstdlib>
 #include <cstring>
 #include <limits>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "client/src/convert.h"
 #include "compiler/ir/dtype.h"
 #include "kiln/error.h"
 
@@ -115,6 +117,33 @@ bool StoreElement(const Scalar& value, Dtype dtype, std::byte* to) {
                                                 : keeps(std::get<uint64_t>(value));
 }
 
+// What NumPy's defaults and most models' weights need. Tells whether every value fits.
+bool QuicklyToF32(const std::byte* from, Dtype dtype, size_t count, std::byte* to) {
+  const auto each = [&]<typename T>(T /*type*/, auto convert) {
+    for (size_t i = 0; i < count; ++i) {
+      const float value = convert(LoadAs<T>(from + i * sizeof(T)));
+      std::memcpy(to + i * sizeof value, &value, sizeof value);
+    }
+  };
+  bool fits = true;
+  if (dtype == Dtype::kF64) {
+    each(0.0, [&](double value) {
+      fits &= std::isinf(static_cast<float>(value)) == std::isinf(value);
+      return static_cast<float>(value);
+    });
+  } else if (dtype == Dtype::kBF16) {
+    each(uint16_t{}, [](uint32_t bits) { return std::bit_cast<float>(bits << 16); });
+  } else {
+    static const auto kHalves = [] {
+      std::vector<float> table(1 << 16);
+      for (size_t bits = 0; bits < table.size(); ++bits) table[bits] = kHalf.Decode(bits);
+      return table;
+    }();
+    each(uint16_t{}, [](uint16_t bits) { return kHalves[bits]; });
+  }
+  return fits;
+}
+
 std::string FloatText(double value, Dtype dtype) {
   if (std::isnan(value)) return "nan";
   std::array<char, 32> text{};
@@ -214,24 +243,34 @@ Scalar HostArray::at(size_t position) const {
 
 HostArray HostArray::ConvertTo(Dtype dtype) const {
   if (dtype == dtype_) return *this;
-  const auto both = [&](auto is_kind) { return is_kind(Core(dtype)) && is_kind(Core(dtype_)); };
-  if (!both(ir::IsFloat) && !both(ir::IsInteger)) {
-    throw Error(Code::kInvalidArgument, "BAD_DTYPE",
-                absl::StrCat(Name(dtype_), " does not convert to ", Name(dtype),
-                             ": integers convert only to integers, and floats to floats"));
-  }
+  internal::RequireConvertible(dtype_, dtype);
   HostArray converted(dtype, shape_);
-  const size_t from_size = SizeOf(dtype_);
-  const size_t to_size = SizeOf(dtype);
-  for (size_t i = 0; i < size_; ++i) {
-    const Scalar value = LoadElement(data_.get() + i * from_size, dtype_);
-    if (!StoreElement(value, dtype, converted.data_.get() + i * to_size)) {
+  internal::ConvertElements(bytes(), dtype_, converted.data_.get(), dtype, 0);
+  return converted;
+}
+
+void internal::RequireConvertible(Dtype from, Dtype to) {
+  const auto both = [&](auto is_kind) { return is_kind(Core(from)) && is_kind(Core(to)); };
+  if (both(ir::IsFloat) || both(ir::IsInteger)) return;
+  throw Error(Code::kInvalidArgument, "BAD_DTYPE",
+              absl::StrCat(Name(from), " does not convert to ", Name(to),
+                           ": integers convert only to integers, and floats to floats"));
+}
+
+void internal::ConvertElements(std::span<const std::byte> source, Dtype from,
+                               std::byte* destination, Dtype to, uint64_t first) {
+  const size_t from_size = SizeOf(from);
+  const size_t to_size = SizeOf(to);
+  const size_t count = source.size() / from_size;
+  if (to == Dtype::kF32 && QuicklyToF32(source.data(), from, count, destination)) return;
+  for (size_t i = 0; i < count; ++i) {
+    const Scalar value = LoadElement(source.data() + i * from_size, from);
+    if (!StoreElement(value, to, destination + i * to_size)) {
       throw Error(Code::kInvalidArgument, "BAD_VALUE",
-                  absl::StrCat("element ", i, " is ", ToString(value, dtype_),
-                               ", which does not fit in ", Name(dtype)));
+                  absl::StrCat("element ", first + i, " is ", ToString(value, from),
+                               ", which does not fit in ", Name(to)));
     }
   }
-  return converted;
 }
 
 }  // namespace kiln

@@ -2,6 +2,7 @@
 
 import io
 import struct
+import subprocess
 import zlib
 
 import numpy as np
@@ -72,6 +73,21 @@ def test_npy_from_another_writer(kiln):
     header = '{"shape":(2L,),"fortran_order":False,"descr":"<i4"}\n\n'
     assert (10 + len(header)) % 4 != 0
     assert read(kiln, npy_with_header(header, struct.pack("<2i", 7, -8))).tolist() == [7, -8]
+
+
+@pytest.mark.parametrize("dtype", [">f2", ">f8"])
+def test_npy_of_several_pieces_reordered_and_converted(kiln, dtype):
+    array = np.asfortranarray((noise((301, 7, 311), int) / 3).astype(dtype))
+    assert_array_equal(read(kiln, npy(array), "f32"), array.astype(np.float32), strict=True)
+
+
+def test_a_file_from_a_pipe(kiln, bin_dir):
+    array = noise(100_000)
+    kiln.save("x.npy", array)
+    words = [bin_dir / "kiln", "run", kiln.copier(), "x=/dev/stdin", "--out", "."]
+    kiln("-c", 'cat x.npy | "$@"', "bash", *words, program="bash")
+    assert_array_equal(kiln.load("y.npy"), array, strict=True)
+    assert "it is not a .npy" in kiln("run", kiln.copier(), "x=/dev/zero", status=1).stderr
 
 
 def test_a_scalar_from_a_file(kiln):
@@ -160,6 +176,25 @@ def test_jpeg(kiln, mode, progressive):
     assert_array_equal(read(kiln, data), np.asarray(expected), strict=True)
 
 
+@pytest.mark.parametrize(
+    ("bits", "channels", "how"),
+    [
+        (16, 1, "-lossless 1"),
+        (16, 3, "-lossless 4"),
+        (12, 1, "-quality 100"),
+        (8, 3, "-lossless 1"),
+    ],
+)
+def test_jpeg_of_more_bits_or_lossless(kiln, bits, channels, how):
+    pixels = noise((9, 11, channels), np.uint16).squeeze() >> (16 - bits)
+    header = f"P{5 if channels == 1 else 6} 11 9 {2**bits - 1}\n".encode()
+    plain = header + pixels.astype(">u2" if bits > 8 else "u1").tobytes()
+    command = ["cjpeg", "-precision", str(bits), *how.split()]
+    found = read(kiln, subprocess.check_output(command, input=plain))
+    assert found.dtype == (np.uint16 if bits > 8 else np.uint8)
+    np.testing.assert_allclose(found, pixels, rtol=0, atol=0 if "lossless" in how else 2)
+
+
 def test_jpeg_with_harmless_quirks(kiln):
     data = encode(PHOTO, "JPEG")
     quirky = data.replace(b"\xff\xdb", b"\0\0\xff\xdb", 1) + b"a phone's trailer"
@@ -184,8 +219,8 @@ PNG = encode(PHOTO, "PNG")
 NPY = npy(np.ones(100, np.float32))
 BAD_FILES = {
     "empty": (b"", "empty"),
-    "text": (b"1,2,3\n", "not a .npy, PNG or JPEG"),
-    "npz": (b"PK\3\4" + bytes(30), ".npz"),
+    "text": (b"1,2,3\n", "not a .npy, .npz, .safetensors, PNG or JPEG"),
+    "lfs": (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     "npy cut in the data": (NPY[:-1], "cut off: [100]f32 needs 400 bytes of data, and it has 399"),
     "npy cut in the header": (NPY[:40], "cut off"),
     "npy header of 4 GiB": (b"\x93NUMPY\2\0\xff\xff\xff\xff{", "cut off"),
@@ -203,6 +238,8 @@ BAD_FILES = {
     "png damaged": (PNG[:100] + bytes(8) + PNG[108:], "not a valid PNG"),
     "png short of rows": (png(1, 9, 8, 0, [b"\1"]), "not a valid PNG"),
     "png huge": (png(1 << 20, 1 << 20, 8, 0, []), "past the limit"),
+    "png too short for its size": (png(30000, 30000, 16, 6, [b"\1"]), "too short for 30000 x"),
+    "jpeg too short for its size": (JPEG.replace(b"\0\x25\0\x33", b"\x70\0" * 2), "too short"),
     "jpeg cut": (JPEG[:-200], "cut off"),
     "jpeg cut in the header": (JPEG[:100], "cut off"),
     "jpeg cut and closed": (JPEG[:-200] + JPEG[-2:], "premature end"),

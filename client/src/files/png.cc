@@ -8,7 +8,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
-#include "client/src/formats.h"
+#include "client/src/files/formats.h"
 
 namespace kiln::internal {
 namespace {
@@ -54,8 +54,10 @@ HostArray DecodePng(std::string_view file) {
   if (depth == 16) png_set_swap(png);
   const int passes = png_set_interlace_handling(png);
   const size_t height = png_get_image_height(png, info);
-  HostArray picture = NewPicture(depth == 16 ? Dtype::kU16 : Dtype::kU8, height,
-                                 png_get_image_width(png, info), channels);
+  // Until the update, a row's bytes are those that are stored.
+  HostArray picture =
+      NewPicture(depth == 16 ? Dtype::kU16 : Dtype::kU8, height, png_get_image_width(png, info),
+                 channels, png_get_rowbytes(png, info) <= file.size() * kMaxDeflateRatio / height);
   png_read_update_info(png, info);
   const size_t row_bytes = png_get_rowbytes(png, info);
   RequireBytes(row_bytes * height, picture.dtype(), picture.shape());

@@ -14,7 +14,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "client/src/formats.h"
+#include "client/src/files/formats.h"
 
 namespace kiln::internal {
 namespace {
@@ -74,6 +74,26 @@ HostArray CmykToRgb(const HostArray& cmyk, bool inverted) {
   return rgb;
 }
 
+// A block takes at least a bit, but for arithmetic coding, which has no such bound.
+bool CanHoldJpeg(size_t bytes, const jpeg_decompress_struct& codec) {
+  uint64_t blocks = 0;
+  for (const jpeg_component_info& part : std::span(codec.comp_info, codec.num_components)) {
+    blocks += uint64_t{part.width_in_blocks} * part.height_in_blocks;
+  }
+  return codec.arith_code != 0 || blocks / 8 <= bytes;
+}
+
+template <typename Sample>
+void ReadJpegRows(jpeg_decompress_struct& codec,
+                  JDIMENSION (*read)(j_decompress_ptr, Sample**, JDIMENSION), HostArray& picture) {
+  auto* const pixels = reinterpret_cast<Sample*>(picture.mutable_bytes().data());
+  const size_t row_samples = picture.size() / codec.output_height;
+  while (codec.output_scanline < codec.output_height) {
+    Sample* row = pixels + codec.output_scanline * row_samples;
+    read(&codec, &row, 1);
+  }
+}
+
 }  // namespace
 
 HostArray DecodeJpeg(std::string_view file) {
@@ -87,16 +107,21 @@ HostArray DecodeJpeg(std::string_view file) {
   const std::string exif = FindExif(codec);
 
   jpeg_calc_output_dimensions(&codec);
+  const bool cmyk = codec.out_color_space == JCS_CMYK;
+  const bool deep = codec.data_precision > 8;
+  if (cmyk && deep) throw BadFile("it is a CMYK JPEG of over 8 bits; save it as RGB");
   HostArray picture =
-      NewPicture(Dtype::kU8, codec.output_height, codec.output_width, codec.output_components);
+      NewPicture(deep ? Dtype::kU16 : Dtype::kU8, codec.output_height, codec.output_width,
+                 codec.output_components, CanHoldJpeg(file.size(), codec));
   jpeg_start_decompress(&codec);
-  auto* const pixels = reinterpret_cast<JSAMPROW>(picture.mutable_bytes().data());
-  const size_t row_bytes = picture.size() / codec.output_height;
-  while (codec.output_scanline < codec.output_height) {
-    JSAMPROW row = pixels + codec.output_scanline * row_bytes;
-    jpeg_read_scanlines(&codec, &row, 1);
+  if (codec.data_precision > 12) {
+    ReadJpegRows<J16SAMPLE>(codec, jpeg16_read_scanlines, picture);
+  } else if (deep) {
+    ReadJpegRows<J12SAMPLE>(codec, jpeg12_read_scanlines, picture);
+  } else {
+    ReadJpegRows<JSAMPLE>(codec, jpeg_read_scanlines, picture);
   }
-  if (codec.out_color_space == JCS_CMYK) picture = CmykToRgb(picture, codec.saw_Adobe_marker != 0);
+  if (cmyk) picture = CmykToRgb(picture, codec.saw_Adobe_marker != 0);
   jpeg_finish_decompress(&codec);
   return Orient(picture, exif);
 }

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cstring>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -12,7 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
-#include "client/src/formats.h"
+#include "client/src/files/formats.h"
 
 namespace kiln::internal {
 namespace {
@@ -37,8 +38,8 @@ constexpr auto kNpyTypes = std::to_array<NpyType>({
     {"f8", Dtype::kF64},
 });
 
-// NumPy's own limit.
-constexpr size_t kMaxNpyRank = 64;
+// Far more than any array of plain numbers needs.
+constexpr uint32_t kMaxNpyHeaderBytes = 1 << 20;
 
 struct NpyFields {
   std::optional<std::string_view> descr;
@@ -57,7 +58,7 @@ class NpyHeaderParser {
       const std::string_view key = String();
       Expect(":");
       if (key == "descr") {
-        if (Take("[")) throw BadFile("it holds a structured array; save each field by itself");
+        if (Take("[")) throw UnsupportedDtype("structured records");
         fields.descr = String();
       } else if (key == "fortran_order") {
         fields.fortran_order = Take("True");
@@ -105,7 +106,7 @@ class NpyHeaderParser {
     std::vector<int64_t> extents;
     Expect("(");
     while (!Take(")")) {
-      if (extents.size() == kMaxNpyRank) throw Damaged("at most 64 axes");
+      if (extents.size() == kMaxFileRank) throw Damaged("at most 64 axes");
       const auto [end, error] =
           std::from_chars(rest_.data(), rest_.data() + rest_.size(), extents.emplace_back());
       if (error != std::errc()) throw Damaged("an extent");
@@ -128,25 +129,25 @@ Dtype NpyDtype(std::string_view descr) {
   if (code.starts_with('c')) kind = "complex numbers";
   if (code.starts_with('O')) kind = "Python objects";
   if (code.starts_with('U') || code.starts_with('S')) kind = "strings";
-  throw BadFile(absl::StrCat("it holds ", kind, " of NumPy's type '",
-                             absl::CHexEscape(descr.substr(0, 24)),
-                             "'; Kiln has bool, integers, and floats of up to 64 bits"));
+  if (code.starts_with('M') || code.starts_with('m')) kind = "times";
+  throw UnsupportedDtype(
+      absl::StrCat(kind, " of NumPy's type '", absl::CHexEscape(descr.substr(0, 24)), "'"));
 }
 
-// Leaves `file` at the first element.
-std::string_view TakeNpyHeader(std::string_view& file) {
+// Leaves `at` at the first element.
+std::string TakeNpyHeader(const Bytes& file, uint64_t size, uint64_t& at) {
   const auto take = [&](size_t bytes) {
-    if (bytes > file.size()) throw BadFile("the file is cut off in its .npy header");
-    const std::string_view taken = file.substr(0, bytes);
-    file.remove_prefix(bytes);
-    return taken;
+    if (bytes > size - at) throw BadFile("the file is cut off in its .npy header");
+    if (bytes > kMaxNpyHeaderBytes) throw BadFile("the .npy header is past the limit of 1 MiB");
+    return file.Text(std::exchange(at, at + bytes), bytes);
   };
-  take(kNpyMagic.size());
-  const int version = static_cast<uint8_t>(take(2)[0]);
+  const std::string start = take(kNpyMagic.size() + 2);
+  if (!start.starts_with(kNpyMagic)) throw BadFile("it is not a .npy file");
+  const int version = static_cast<uint8_t>(start[kNpyMagic.size()]);
   if (version < 1 || version > 3) {
     throw BadFile(absl::StrCat("it is .npy version ", version, "; Kiln reads versions 1 to 3"));
   }
-  const std::string_view field = take(version == 1 ? 2 : 4);
+  const std::string field = take(version == 1 ? 2 : 4);
   uint32_t length = 0;
   std::memcpy(&length, field.data(), field.size());
   return take(length);
@@ -154,36 +155,27 @@ std::string_view TakeNpyHeader(std::string_view& file) {
 
 }  // namespace
 
-HostArray DecodeNpy(const std::shared_ptr<std::string>& file) {
-  std::string_view rest = *file;
-  const NpyFields fields = NpyHeaderParser(TakeNpyHeader(rest)).Parse();
+StoredArray OpenNpy(std::string origin, const std::shared_ptr<const Bytes>& file, uint64_t size,
+                    uint64_t* end) {
+  uint64_t start = 0;
+  const std::string header = TakeNpyHeader(*file, size, start);
+  const NpyFields fields = NpyHeaderParser(header).Parse();
   const Dtype dtype = NpyDtype(*fields.descr);
-  const bool big_endian = fields.descr->starts_with('>');
   const Shape& shape = *fields.shape;
-  const size_t size = SizeOf(dtype);
-  const size_t bytes = shape.elements() * size;
-  if (bytes > rest.size()) {
+  const uint64_t bytes = shape.elements() * SizeOf(dtype);
+  if (bytes > size - start) {
     throw BadFile(absl::StrCat("the file is cut off: ", ToString(shape), Name(dtype), " needs ",
-                               bytes, " bytes of data, and it has ", rest.size()));
+                               bytes, " bytes of data, and it has ", size - start));
   }
-
-  auto* data = reinterpret_cast<std::byte*>(file->data() + (file->size() - rest.size()));
-  // NumPy pads the header so that the elements are aligned; other writers may not.
-  if (const size_t excess = reinterpret_cast<uintptr_t>(data) % size; excess != 0) {
-    data = static_cast<std::byte*>(std::memmove(data - excess, data, bytes));
-  }
-  for (size_t at = 0; big_endian && at < bytes; at += size) {
-    std::reverse(data + at, data + at + size);
-  }
-  HostArray stored(dtype, shape, std::shared_ptr<std::byte>(file, data));
-  if (!*fields.fortran_order) return stored;
-  std::vector<int64_t> strides = {1};
-  for (const int64_t extent : shape) strides.push_back(strides.back() * extent);
-  return Gather(stored, shape, 0, strides);
+  if (end != nullptr) *end = start + bytes;
+  std::shared_ptr<const Bytes> elements = From(file, start);
+  if (fields.descr->starts_with('>')) elements = FromBigEndian(elements, dtype);
+  if (*fields.fortran_order) elements = FromColumnMajor(elements, dtype, shape);
+  return {std::move(origin), dtype, shape, elements};
 }
 
 std::string NpyHeader(Dtype dtype, const Shape& shape) {
-  if (shape.rank() > kMaxNpyRank) throw BadFile("a .npy file holds at most 64 axes");
+  if (shape.rank() > kMaxFileRank) throw BadFile("a .npy file holds at most 64 axes");
   std::string dict = absl::StrCat("{'descr': '", SizeOf(dtype) == 1 ? "|" : "<",
                                   std::ranges::find(kNpyTypes, dtype, &NpyType::dtype)->code,
                                   "', 'fortran_order': False, 'shape': (",
