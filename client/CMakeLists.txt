@@ -1,7 +1,7 @@
 add_subdirectory(src/files)
 
 add_library(kiln_client_objects OBJECT
-  src/client.cc src/connection.cc src/dialer.cc src/error.cc src/host_array.cc
+  src/client.cc src/connection.cc src/dialer.cc src/error.cc src/future.cc src/host_array.cc
   src/module.cc src/run.cc src/wire.cc)
 target_include_directories(kiln_client_objects PUBLIC include)
 target_link_libraries(kiln_client_objects

@@ -79,7 +79,12 @@ absl::StatusOr<Program> Compile(const ir::Kernel& kernel, const Specialization& 
   const Arguments arguments = FindArguments(lowered);
   std::string glsl = EmitGlsl(lowered, arguments, target);
 
+  const auto uses = [&](ir::Op op) {
+    return analysis::Contains(lowered->body, [op](const auto& step) { return step.op == op; });
+  };
   Program program = {.threads = lowered->threads[0],
+                     .may_fault = uses(ir::Op::kFault),
+                     .may_run_long = uses(ir::Op::kStopRequested),
                      .sites = lowered->sites,
                      .prologue = ExtractPrologue(lowered, arguments)};
   KILN_ASSIGN_OR_RETURN(program.spirv, CompileGlsl(glsl));

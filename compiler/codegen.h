@@ -22,6 +22,10 @@ struct Program {
   int threads = 1;
   // It uses subgroup operations, and `threads` is a multiple of the subgroup's size.
   bool full_subgroups = false;
+  // What it may do with its batch's abi::Status: report a fault, and watch for a stop, as it does
+  // if it has a loop that may run long.
+  bool may_fault = false;
+  bool may_run_long = false;
   // What faults and prints refer to.
   std::vector<ir::Site> sites;
   // The part of the kernel that runs on the host, in `Prepare`.

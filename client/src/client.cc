@@ -54,6 +54,7 @@ void ArrayState::Download(std::span<std::byte> destination, const Limits& limits
 
 const std::string& AnyArray::name() const { return state_->name; }
 Dtype AnyArray::dtype() const { return state_->dtype; }
+size_t AnyArray::rank() const { return state_->shape.rank(); }
 const Shape& AnyArray::shape() const { return state_->shape; }
 
 HostArray AnyArray::ToHost(const CallOptions& options) const {

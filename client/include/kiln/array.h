@@ -32,7 +32,9 @@ class KILN_API AnyArray {
 
   // In the client's workspace.
   const std::string& name() const;
+  // For an output of `Module::Launch`, these wait for the run unless its signature tells.
   Dtype dtype() const;
+  size_t rank() const;
   const Shape& shape() const;
   size_t size() const { return shape().elements(); }
 

@@ -167,6 +167,9 @@ class KILN_API Client {
   // An array that is in the workspace already. This handle does not delete it.
   AnyArray Find(std::string_view name, const CallOptions& options = {}) const;
 
+  // Waits for every call made so far. Then it throws the oldest error that no call has thrown yet.
+  void Wait(const CallOptions& options = {}) const;
+
  private:
   static std::shared_ptr<internal::LoadedModules> NoModules();
 

@@ -14,6 +14,7 @@
 #include "kiln/call.h"
 #include "kiln/dtype.h"
 #include "kiln/export.h"
+#include "kiln/future.h"
 #include "kiln/run.h"
 #include "kiln/value.h"
 
@@ -102,7 +103,11 @@ class KILN_API Module {
   // Throws, listing the choices, if there is no such entry.
   const Signature& signature(std::string_view entry, const CallOptions& options = {}) const;
 
-  // Runs a kernel or graph to its end.
+  // Starts a kernel or graph and returns at once. Calls that share an array take effect in order.
+  // An `out` that is left out stays on the device, and the future has a handle to it.
+  Future Launch(std::string_view entry, const Arguments& arguments = {},
+                const RunOptions& options = {}) const;
+  // Runs one to its end.
   Result Run(std::string_view entry, const Arguments& arguments = {},
              const RunOptions& options = {}) const;
   // Starts one, to read its snapshots as they come.
