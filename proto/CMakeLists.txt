@@ -3,7 +3,7 @@ file(MAKE_DIRECTORY "${generated}")
 
 kiln_library(kiln_proto PRECOMPILE proto
   SOURCES kiln/v1/array.proto kiln/v1/compute.proto kiln/v1/error.proto kiln/v1/ir.proto
-          kiln/v1/signature.proto
+          kiln/v1/activity.proto kiln/v1/signature.proto
   LINK protobuf::libprotobuf)
 target_include_directories(kiln_proto SYSTEM PUBLIC "${generated}")
 protobuf_generate(TARGET kiln_proto IMPORT_DIRS . PROTOC_OUT_DIR "${generated}")
