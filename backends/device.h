@@ -110,6 +110,10 @@ struct Copy {
 
 using Command = std::variant<Dispatch, Upload, Download, Zero, Copy>;
 
+inline bool IsTransfer(const Command& command) {
+  return std::holds_alternative<Upload>(command) || std::holds_alternative<Download>(command);
+}
+
 // What became of a batch.
 struct Outcome {
   struct Fault {

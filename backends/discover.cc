@@ -20,6 +20,10 @@ struct Candidate {
   vulkan::Capabilities capabilities;
 };
 
+bool SameDevice(const DeviceInfo& a, const DeviceInfo& b) {
+  return a.uuid == b.uuid && a.model == b.model;
+}
+
 class Search {
  public:
   explicit Search(const DiscoverOptions& options) : options_(options) {}
@@ -55,7 +59,30 @@ class Search {
     }
     if (!gpu) found_.note = absl::StrCat("no usable GPU: ", why);
     LOG_IF(WARNING, gpu && !reasons_.empty()) << why;
+    found_.reopen = [options = options_](const DeviceInfo& lost) {
+      return Search(options).Reopen(lost);
+    };
     return std::move(found_);
+  }
+
+  // On a new instance, as Vulkan allows a loss to take the physical device with it.
+  absl::StatusOr<std::unique_ptr<Device>> Reopen(const DeviceInfo& lost) && {
+    std::vector<std::filesystem::path> drivers = {""};
+    if (auto lavapipe = BundledFile("libvulkan_lvp.so"); !lost.gpu && !lavapipe.empty()) {
+      drivers.insert(drivers.begin(), std::move(lavapipe));
+    }
+    for (const std::filesystem::path& driver : drivers) {
+      KILN_ASSIGN_OR_RETURN(std::vector<Candidate> candidates, List(driver));
+      for (Candidate& candidate : candidates) {
+        DeviceInfo& info = candidate.capabilities.info;
+        if (!SameDevice(info, lost)) continue;
+        // The lost one may still hold memory.
+        info.memory_bytes = lost.memory_bytes;
+        return vulkan::OpenDevice(candidate.instance, candidate.capabilities, lost.name, options_);
+      }
+    }
+    reasons_.insert(reasons_.begin(), "no Vulkan driver offers it now");
+    return absl::UnavailableError(absl::StrJoin(reasons_, "; "));
   }
 
  private:
@@ -77,9 +104,8 @@ class Search {
   void Open(const Candidate& candidate) {
     const DeviceInfo& info = candidate.capabilities.info;
     // Two manifests, or a manifest and the bundled driver, can lead to one device.
-    if (std::ranges::any_of(found_.devices, [&](const auto& device) {
-          return device->info().uuid == info.uuid && device->info().model == info.model;
-        })) {
+    if (std::ranges::any_of(found_.devices,
+                            [&](const auto& device) { return SameDevice(device->info(), info); })) {
       return;
     }
     auto device = vulkan::OpenDevice(candidate.instance, candidate.capabilities,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -22,10 +23,14 @@ struct DiscoverOptions {
 };
 
 struct Discovery {
+  using Reopen = std::function<absl::StatusOr<std::unique_ptr<Device>>(const DeviceInfo& lost)>;
+
   // GPUs come first, so the first is the default.
   std::vector<std::unique_ptr<Device>> devices;
   // If none is a GPU: why, with the likely cause where a card is present but unusable.
   std::string note;
+  // Opens anew a device that has been lost, with the same name and budget.
+  Reopen reopen;
 };
 
 // Opens every usable device, and the bundled software driver where there is no GPU. Having no

@@ -9,6 +9,8 @@ kiln_library(kiln_runtime PRECOMPILE proto
           runtime/race.cc runtime/recorder.cc runtime/runner.cc runtime/runtime.cc
           runtime/scheduler.cc runtime/trial.cc runtime/tuner.cc runtime/values.cc runtime/views.cc
           runtime/winners.cc runtime/workspace.cc runtime/workspace_calls.cc
+          runtime/allowance.cc runtime/devices.cc runtime/fair_queue.cc runtime/guarded_device.cc
+          runtime/recovery.cc runtime/tenant.cc
   LINK kiln_backends kiln_codegen kiln_frontend kiln_plan absl::any_invocable absl::cleanup
        absl::cord absl::log OpenSSL::Crypto prometheus-cpp::pull utf8_range::utf8_validity)
 
@@ -22,10 +24,13 @@ protobuf_generate(TARGET kiln_health APPEND_PATH PROTOC_OUT_DIR "${PROJECT_BINAR
 target_compile_options(kiln_health PRIVATE -w)
 kiln_precompile(kiln_health proto)
 
-add_executable(kilnd config.cc main.cc)
-target_link_libraries(kilnd
-  PRIVATE kiln_health kiln_rpc absl::log_globals absl::log_initialize CLI11::CLI11)
-kiln_precompile(kilnd proto)
+kiln_library(kiln_daemon PRECOMPILE proto
+  SOURCES config.cc main.cc
+  LINK kiln_rpc absl::log_globals absl::log_initialize CLI11::CLI11)
+
+add_executable(kilnd kilnd.cc)
+target_link_libraries(kilnd PRIVATE kiln_daemon kiln_health)
+kiln_precompile(kilnd base)
 
 file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/generated/kiln/version.h"
      CONTENT "#pragma once\n#define KILN_VERSION \"${PROJECT_VERSION}\"\n")

@@ -1,3 +1,5 @@
+#include "daemon/main.h"
+
 #include <malloc.h>
 #include <poll.h>
 #include <sys/signalfd.h>
@@ -6,9 +8,11 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
 #include <future>
 #include <iostream>
 #include <string_view>
+#include <thread>
 #include <utility>
 
 #include "absl/log/globals.h"
@@ -27,6 +31,8 @@ namespace {
 
 // `kilnd hold-clocks-of UUID` is the process that the daemon starts for --hold-clocks.
 constexpr std::string_view kClockHolderWord = "hold-clocks-of";
+// After the grace period, for cancelled calls to end and devices to close.
+constexpr auto kWindingUp = std::chrono::seconds(5);
 
 // A descriptor that becomes readable on SIGTERM or SIGINT. Threads inherit the mask, so this must
 // come before the first of them.
@@ -51,6 +57,20 @@ void WaitForEnd(int signals, bool watch_stdin) {
   }
 }
 
+int Report(const absl::Status& status) {
+  if (!status.ok()) std::cerr << "kilnd: error: " << status.message() << '\n';
+  return status.ok() ? 0 : 1;
+}
+
+// A compile cannot be interrupted, and nor can a kernel on some devices.
+void ExitAtTheLatest(Clock::duration time, const absl::Status& status) {
+  std::thread([time, status] {
+    std::this_thread::sleep_for(time);
+    LOG(WARNING) << "exiting without waiting for work that cannot be stopped";
+    std::_Exit(Report(status));
+  }).detach();
+}
+
 // Each thread's arena would otherwise keep megabytes at its end, out of reach of malloc_trim.
 // Having fewer arenas does as much, but makes compiles that run side by side three times slower.
 void LimitIdleMemory() {
@@ -61,13 +81,13 @@ void LimitIdleMemory() {
   // NOLINTEND(concurrency-mt-unsafe)
 }
 
-absl::StatusOr<backend::Discovery> OpenDevices(const Config& config) {
+absl::StatusOr<backend::Discovery> OpenDevices(const Config& config, DiscoverFunction discover) {
   KILN_ASSIGN_OR_RETURN(
       backend::Discovery discovery,
-      backend::Discover({.validate = config.validate,
-                         .memory_limit_bytes = config.memory_limit_bytes,
-                         .hold_clocks = config.hold_clocks,
-                         .clock_holder = {"/proc/self/exe", std::string(kClockHolderWord)}}));
+      discover({.validate = config.validate,
+                .memory_limit_bytes = config.memory_limit_bytes,
+                .hold_clocks = config.hold_clocks,
+                .clock_holder = {"/proc/self/exe", std::string(kClockHolderWord)}}));
   const backend::DeviceInfo& first = discovery.devices.front()->info();
   if (!first.gpu && config.require_gpu) {
     return absl::FailedPreconditionError("--require-gpu: there is no usable GPU: " +
@@ -95,12 +115,12 @@ int RunClockHolder(const std::string& uuid) {
   return 1;
 }
 
-absl::Status Serve(const Config& config) {
+absl::Status Serve(const Config& config, DiscoverFunction discover) {
   LimitIdleMemory();
   const int signals = WatchSignals();
   if (signals < 0) return absl::ErrnoToStatus(errno, "cannot watch for signals");
   std::future<absl::Status> warm = std::async(std::launch::async, WarmUpCompiler);
-  KILN_ASSIGN_OR_RETURN(backend::Discovery discovery, OpenDevices(config));
+  KILN_ASSIGN_OR_RETURN(backend::Discovery discovery, OpenDevices(config, discover));
   KILN_RETURN_IF_ERROR(warm.get());
   DiskCache disk(config.cache_directory, config.cache_bytes);
   Metrics metrics;
@@ -112,6 +132,13 @@ absl::Status Serve(const Config& config) {
   }
   KILN_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
                         Server::Start(runtime, config.listen.Text(), config.stall_timeout));
+  absl::Status failure;
+  runtime.recovery().Start({.changed = [&] { server->ShowHealth(); },
+                            .gave_up =
+                                [&](absl::Status why) {
+                                  failure = std::move(why);
+                                  kill(getpid(), SIGTERM);
+                                }});
   std::cout << "kilnd ready listen=" << config.listen.Text(server->port())
             << " metrics=" << (exposer ? config.metrics_listen->Text(exposer->port()) : "off")
             << '\n'
@@ -119,27 +146,29 @@ absl::Status Serve(const Config& config) {
 
   WaitForEnd(signals, config.exit_with_stdin);
   LOG(INFO) << "shutting down";
+  runtime.recovery().Stop();
+  ExitAtTheLatest(config.shutdown_grace + kWindingUp, failure);
   server->Shutdown(config.shutdown_grace);
-  return absl::OkStatus();
+  return failure;
 }
 
 }  // namespace
-}  // namespace kiln::daemon
 
-int main(int argc, char** argv) {
+int Main(int argc, char** argv, DiscoverFunction discover) {
   absl::Status status;
   try {
-    if (argc == 3 && argv[1] == kiln::daemon::kClockHolderWord) {
-      return kiln::daemon::RunClockHolder(argv[2]);
+    if (argc == 3 && argv[1] == kClockHolderWord) {
+      return RunClockHolder(argv[2]);
     }
-    const auto config = kiln::daemon::ReadConfig(argc, argv);
+    const auto config = ReadConfig(argc, argv);
     if (const int* exit_status = std::get_if<int>(&config)) return *exit_status;
     absl::InitializeLog();
     absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
-    status = kiln::daemon::Serve(std::get<kiln::daemon::Config>(config));
+    status = Serve(std::get<Config>(config), discover);
   } catch (...) {
-    status = kiln::daemon::CurrentException();
+    status = CurrentException();
   }
-  if (!status.ok()) std::cerr << "kilnd: error: " << status.message() << '\n';
-  return status.ok() ? 0 : 1;
+  return Report(status);
 }
+
+}  // namespace kiln::daemon

@@ -1,8 +1,8 @@
 #include "daemon/metrics.h"
 
 #include <exception>
+#include <map>
 #include <mutex>
-#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -19,7 +19,7 @@
 namespace kiln::daemon {
 namespace {
 
-// Clients choose kernel names, and each name costs twenty series.
+// For each tenant. Clients choose kernel names, and each name costs twenty series.
 constexpr size_t kMaxKernelNames = 200;
 constexpr size_t kMaxChoices = 500;
 constexpr size_t kMaxKernelNameBytes = 100;
@@ -70,17 +70,25 @@ struct Metrics::Families {
   Counters& faults = Counter("kiln_faults_total", "Runs ended by a fault.");
   Counters& batches = Counter("kiln_batches_total", "Batches of commands that a device has run.");
   Counters& busy = Counter("kiln_device_busy_seconds_total", "Time a device spent on commands.");
+  Counters& shares = Counter("kiln_tenant_device_seconds_total", "Device time a tenant has had.");
+  Counters& losses = Counter("kiln_device_losses_total", "Times that a device has been lost.");
+  Counters& refusals =
+      Counter("kiln_quota_refusals_total", "Times that a quota or cap was passed.");
+  Gauges& quota_used = Gauge("kiln_quota_used", "What is held of a quota or cap, in its unit.");
+  Gauges& quota_limit = Gauge("kiln_quota_limit", "A quota or cap, in its unit.");
+  Gauges& weight = Gauge("kiln_tenant_weight", "A tenant's weight in sharing device time.");
   Gauges& memory_used = Gauge("kiln_device_memory_used_bytes", "Device memory in use.");
   Gauges& memory_pooled = Gauge("kiln_device_memory_pooled_bytes", "Device memory kept for reuse.");
   Gauges& memory_capacity = Gauge("kiln_device_memory_capacity_bytes", "A device's budget.");
-  Gauges& healthy = Gauge("kiln_device_healthy", "1 unless the device has been lost.");
+  Gauges& healthy = Gauge("kiln_device_healthy", "1 unless the device is lost.");
   Gauges& calls = Gauge("kiln_active_calls", "Calls in progress.");
   Gauges& workspaces = Gauge("kiln_workspaces", "Open workspaces.");
   Gauges& build = Gauge("kiln_build_info", "Always 1; the label has the version.");
 
   std::mutex mutex;
-  absl::flat_hash_set<std::tuple<std::string, std::string, std::string>> choices;
-  absl::flat_hash_set<std::pair<std::string, std::string>> tenants_and_kernels;
+  // By tenant.
+  std::map<std::string, absl::flat_hash_set<std::pair<std::string, std::string>>> choices;
+  std::map<std::string, absl::flat_hash_set<std::string>> kernels;
 };
 
 void LaunchMeter::Observe(double seconds) const {
@@ -98,9 +106,9 @@ LaunchMeter Metrics::ForKernel(const Account& account, const std::string& kernel
   std::string name = Abridge(kernel, kMaxKernelNameBytes);
   {
     const std::scoped_lock lock(families_->mutex);
-    auto& known = families_->tenants_and_kernels;
-    if (known.size() < kMaxKernelNames) known.emplace(account.tenant, name);
-    if (!known.contains({account.tenant, name})) name = "other";
+    auto& known = families_->kernels[account.tenant];
+    if (known.size() < kMaxKernelNames) known.insert(name);
+    if (!known.contains(name)) name = "other";
   }
   const prometheus::Labels labels = LabelsOf(account, {{"kernel", name}});
   return {families_->launches.Add(labels), InSeconds(families_->launch_duration, labels)};
@@ -124,21 +132,28 @@ void Metrics::CountFault(const Account& account, const char* kind) {
   families_->faults.Add(LabelsOf(account, {{"kind", kind}})).Increment();
 }
 
-void Metrics::CountBatch(const std::string& device, double seconds, bool replayed) {
+void Metrics::CountBatch(const Account& account, double seconds, bool replayed) {
+  const std::string& device = account.device;
   families_->batches.Add({{"device", device}, {"recording", replayed ? "replayed" : "new"}})
       .Increment();
   families_->busy.Add({{"device", device}}).Increment(seconds);
+  families_->shares.Add(LabelsOf(account)).Increment(seconds);
+}
+
+void Metrics::CountLoss(const std::string& device) {
+  families_->losses.Add({{"device", device}}).Increment();
 }
 
 void Metrics::CountTuning(const Account& account, const std::string& kernel,
                           const std::string& constants, const char* basis) {
-  std::tuple choice(account.tenant, Abridge(kernel, kMaxKernelNameBytes), constants);
+  std::pair choice(Abridge(kernel, kMaxKernelNameBytes), constants);
   {
     const std::scoped_lock lock(families_->mutex);
-    if (families_->choices.size() < kMaxChoices) families_->choices.insert(choice);
-    if (!families_->choices.contains(choice)) choice = {account.tenant, "other", "other"};
+    auto& known = families_->choices[account.tenant];
+    if (known.size() < kMaxChoices) known.insert(choice);
+    if (!known.contains(choice)) choice = {"other", "other"};
   }
-  const auto& [tenant, name, text] = choice;
+  const auto& [name, text] = choice;
   families_->tunings
       .Add(LabelsOf(account, {{"kernel", name}, {"constants", text}, {"basis", basis}}))
       .Increment();
@@ -164,6 +179,21 @@ void Metrics::SetDevice(const std::string& device, int64_t used, int64_t pooled,
   families_->memory_capacity.Add(labels).Set(static_cast<double>(capacity));
   families_->healthy.Add(labels).Set(healthy ? 1 : 0);
   families_->busy.Add(labels);
+  families_->losses.Add(labels);
+}
+
+void Metrics::SetQuota(const std::string& tenant, const std::string& quota, double used,
+                       double limit, double refusals) {
+  const prometheus::Labels labels = {{"tenant", tenant}, {"quota", quota}};
+  families_->quota_used.Add(labels).Set(used);
+  families_->quota_limit.Add(labels).Set(limit);
+  const std::scoped_lock lock(families_->mutex);
+  prometheus::Counter& counter = families_->refusals.Add(labels);
+  counter.Increment(refusals - counter.Value());
+}
+
+void Metrics::SetWeight(const std::string& tenant, int weight) {
+  families_->weight.Add({{"tenant", tenant}}).Set(weight);
 }
 
 void Metrics::SetActivity(size_t calls, size_t workspaces) {

@@ -45,7 +45,8 @@ class Metrics {
   void ObserveQueueWait(const Account& account, double seconds);
   void CountTransfer(const Account& account, const char* direction, int64_t bytes);
   void CountFault(const Account& account, const char* kind);
-  void CountBatch(const std::string& device, double seconds, bool replayed);
+  void CountBatch(const Account& account, double seconds, bool replayed);
+  void CountLoss(const std::string& device);
   void CountTuning(const Account& account, const std::string& kernel, const std::string& constants,
                    const char* basis);
   void CountLookup(const char* cache, bool hit);
@@ -53,6 +54,10 @@ class Metrics {
   void ObserveCompile(const char* stage, double seconds);
   void SetDevice(const std::string& device, int64_t used, int64_t pooled, int64_t capacity,
                  bool healthy);
+  // With no tenant, it is one of the daemon's caps. `refusals` is their total so far.
+  void SetQuota(const std::string& tenant, const std::string& quota, double used, double limit,
+                double refusals);
+  void SetWeight(const std::string& tenant, int weight);
   void SetActivity(size_t calls, size_t workspaces);
 
  private:

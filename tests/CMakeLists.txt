@@ -15,4 +15,5 @@ endfunction()
 
 add_subdirectory(unit)
 add_subdirectory(conformance)
+add_subdirectory(faults)
 add_subdirectory(fuzz)

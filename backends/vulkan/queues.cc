@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <utility>
-#include <variant>
 
 #include "absl/strings/str_cat.h"
 #include "backends/poll.h"
@@ -14,10 +13,6 @@ namespace {
 
 // Recording this many takes longer than waking a thread.
 constexpr size_t kLongBatchCommands = 128;
-
-bool IsTransfer(const Command& command) {
-  return std::holds_alternative<Upload>(command) || std::holds_alternative<Download>(command);
-}
 
 VkSemaphoreSubmitInfo TimelinePoint(VkSemaphore timeline, uint64_t value) {
   return {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_SUBMIT_INFO,

@@ -107,8 +107,18 @@ class GrpcServer : public Server {
     builder.RegisterService(&service_);
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return false;
-    server_->GetHealthCheckService()->SetServingStatus(Stubs::service_full_name(), true);
+    ShowHealth();
     return true;
+  }
+
+  void ShowHealth() override {
+    grpc::HealthCheckServiceInterface& health = *server_->GetHealthCheckService();
+    for (const Scheduler* device : runtime_.devices().List()) {
+      health.SetServingStatus(device->info().name, device->healthy());
+    }
+    const bool serving = runtime_.devices().Choices().ok();
+    for (const char* name : {"", Stubs::service_full_name()})
+      health.SetServingStatus(name, serving);
   }
 
   int port() const override { return port_; }

@@ -17,6 +17,8 @@ class Server {
   virtual ~Server() = default;
 
   virtual int port() const = 0;
+  // Has the health service say how the devices are now.
+  virtual void ShowHealth() = 0;
   // Admits no more calls, gives those in progress `grace` to finish and cancels the rest. All have
   // ended when it returns.
   virtual void Shutdown(Clock::duration grace) = 0;

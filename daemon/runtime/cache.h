@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <functional>
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -12,13 +14,15 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "daemon/metrics.h"
+#include "daemon/runtime/accompany.h"
 #include "daemon/runtime/compile_pool.h"
 #include "daemon/runtime/job.h"
 
 namespace kiln::daemon {
 
-// Keeps the most recently used values, up to a sum of `Value::bytes`. Each is made once, on a
-// thread of `pool`, however many jobs ask for it meanwhile. Failures are not kept.
+// Keeps the most recently used values, up to a sum of `Value::bytes`. Room is made at the cost of
+// the tenant that has most. Each value is made once, on a thread of `pool`, however many jobs ask
+// for it meanwhile. Failures are not kept. No two tenants may use one key.
 template <typename Value>
 class Cache {
  public:
@@ -26,8 +30,17 @@ class Cache {
   using Result = absl::StatusOr<Pointer>;
   using Make = absl::AnyInvocable<Result()>;
 
-  Cache(const char* name, size_t capacity, CompilePool& pool, Metrics& metrics)
-      : name_(name), capacity_(capacity), pool_(pool), metrics_(metrics) {}
+  // What a tenant's values count against, one each, for as long as they live. Those that are only
+  // cached give way to new ones.
+  using Counted = std::function<Allowance&(Tenant&)>;
+
+  Cache(const char* name, size_t capacity, CompilePool& pool, Metrics& metrics,
+        Counted counted = nullptr)
+      : name_(name),
+        capacity_(capacity),
+        pool_(pool),
+        metrics_(metrics),
+        counted_(std::move(counted)) {}
 
   // Null if the value is not there.
   Pointer Find(const std::string& key) {
@@ -49,12 +62,18 @@ class Cache {
       known = value != nullptr || orders_.contains(key);
       metrics_.CountLookup(name_, known);
       if (value != nullptr) co_return value;
-      if (!known) orders_[key] = std::make_shared<Order>(key, std::move(make));
-      order = orders_[key];
-      order->waiters.push_back(job.weak_from_this());
-      if (order->make && !std::exchange(order->awaited, true)) {
-        pool_.Post([this, order] { Fill(*order); });
+      Tenant& tenant = job.owner();
+      order = known ? orders_[key] : std::make_shared<Order>(key, tenant, std::move(make));
+      if (order->make && !order->compiling) {
+        KILN_CO_ASSIGN_OR_RETURN(order->compiling, tenant.quota(Quota::kCompiles).Take(1));
+        if (!known && counted_) {
+          MakeRoom(tenant);
+          KILN_CO_ASSIGN_OR_RETURN(order->count, counted_(tenant).Take(1));
+        }
+        pool_.Post(tenant, [this, order] { Fill(*order); });
       }
+      orders_[key] = order;
+      order->waiters.push_back(job.weak_from_this());
     }
     if (!known && on_miss) on_miss();
     KILN_CO_RETURN_IF_ERROR(co_await job.Until([&] {
@@ -68,28 +87,81 @@ class Cache {
   void Anticipate(Job& job, const std::string& key, Make make) {
     const std::scoped_lock lock(mutex_);
     if (index_.contains(key) || orders_.contains(key)) return;
+    Tenant& tenant = job.owner();
+    if (counted_ && !MakeRoom(tenant)) return;
     metrics_.CountLookup(name_, false);
-    const auto order = orders_[key] = std::make_shared<Order>(key, std::move(make));
+    const auto order = orders_[key] = std::make_shared<Order>(key, tenant, std::move(make));
+    if (counted_) order->count = counted_(tenant).Take(1).value_or(Charge());
     order->waiters.push_back(job.weak_from_this());
-    pool_.PostAhead([this, order] { Fill(*order); });
+    pool_.PostAhead(tenant, [this, order] { Fill(*order); });
+  }
+
+  // Drops every value whose key starts so.
+  void DropAll(std::string_view prefix) {
+    const std::scoped_lock lock(mutex_);
+    for (auto& [tenant, shelf] : shelves_) {
+      for (auto entry = shelf.entries.begin(); entry != shelf.entries.end();) {
+        if (const auto each = entry++; each->first.starts_with(prefix)) Evict(shelf, each);
+      }
+    }
   }
 
  private:
   // It may be posted both ahead and awaited. The first thread to get to it takes `make`.
   struct Order {
     std::string key;
+    Tenant& tenant;
     Make make;
-    bool awaited = false;
+    // From when a job first waits for it until it is made, whatever becomes of the job.
+    std::optional<Charge> compiling;
+    Charge count;
     std::vector<std::weak_ptr<Job>> waiters;
     std::optional<Result> result;
   };
   using Entries = std::list<std::pair<std::string, Pointer>>;
 
+  // One tenant's values. The most recently used is first.
+  struct Shelf {
+    Entries entries;
+    size_t bytes = 0;
+  };
+
   Pointer Touch(const std::string& key) {
     const auto found = index_.find(key);
     if (found == index_.end()) return nullptr;
-    entries_.splice(entries_.begin(), entries_, found->second);
-    return found->second->second;
+    const auto [shelf, entry] = found->second;
+    shelf->entries.splice(shelf->entries.begin(), shelf->entries, entry);
+    return entry->second;
+  }
+
+  Entries Evict(Shelf& shelf, Entries::iterator entry) {
+    bytes_ -= entry->second->bytes;
+    shelf.bytes -= entry->second->bytes;
+    index_.erase(entry->first);
+    Entries evicted;
+    evicted.splice(evicted.end(), shelf.entries, entry);
+    return evicted;
+  }
+
+  // Drops values that nothing uses until the tenant may have another. False if there are too few.
+  bool MakeRoom(Tenant& tenant) {
+    const Allowance& allowance = counted_(tenant);
+    while (!allowance.HasRoom(1)) {
+      Shelf* fullest = nullptr;
+      typename Entries::iterator oldest;
+      for (auto& [other, shelf] : shelves_) {
+        if (&counted_(*other) != &allowance || (fullest && fullest->bytes > shelf.bytes)) continue;
+        const auto unused =
+            std::find_if(shelf.entries.rbegin(), shelf.entries.rend(),
+                         [](const auto& entry) { return entry.second.use_count() == 1; });
+        if (unused == shelf.entries.rend()) continue;
+        fullest = &shelf;
+        oldest = std::prev(unused.base());
+      }
+      if (fullest == nullptr) return false;
+      Evict(*fullest, oldest);
+    }
+    return true;
   }
 
   void Fill(Order& order) {
@@ -104,6 +176,8 @@ class Cache {
         return job == nullptr || job->cancelled();
       };
       if (std::ranges::all_of(order.waiters, gone)) {
+        order.compiling.reset();
+        order.count = {};
         orders_.erase(key);
         return;
       }
@@ -125,14 +199,20 @@ class Cache {
     Entries evicted;
     const std::scoped_lock lock(mutex_);
     if (result.ok()) {
-      bytes_ += (*result)->bytes;
-      while (bytes_ > capacity_ && !entries_.empty()) {
-        bytes_ -= entries_.back().second->bytes;
-        index_.erase(entries_.back().first);
-        evicted.splice(evicted.end(), entries_, std::prev(entries_.end()));
+      while (bytes_ > 0 && bytes_ + (*result)->bytes > capacity_) {
+        Shelf& fullest = std::ranges::max_element(shelves_, {}, [](const auto& each) {
+                           return each.second.bytes;
+                         })->second;
+        evicted.splice(evicted.end(), Evict(fullest, std::prev(fullest.entries.end())));
       }
-      index_[key] = entries_.emplace(entries_.begin(), key, *result);
+      result = Accompany(*std::move(result), std::move(order.count));
+      Shelf& shelf = shelves_[&order.tenant];
+      bytes_ += (*result)->bytes;
+      shelf.bytes += (*result)->bytes;
+      index_[key] = {&shelf, shelf.entries.emplace(shelf.entries.begin(), key, *result)};
     }
+    order.compiling.reset();
+    order.count = {};
     orders_.erase(key);
     order.result = std::move(result);
     for (const std::weak_ptr<Job>& waiter : order.waiters) {
@@ -144,11 +224,11 @@ class Cache {
   const size_t capacity_;
   CompilePool& pool_;
   Metrics& metrics_;
+  const Counted counted_;
 
   std::mutex mutex_;
-  // The most recently used is first.
-  Entries entries_;
-  absl::flat_hash_map<std::string, typename Entries::iterator> index_;
+  std::map<Tenant*, Shelf> shelves_;
+  absl::flat_hash_map<std::string, std::pair<Shelf*, typename Entries::iterator>> index_;
   size_t bytes_ = 0;
   absl::flat_hash_map<std::string, std::shared_ptr<Order>> orders_;
 };

@@ -15,25 +15,36 @@ CompilePool::~CompilePool() {
   if (ended_.joinable()) ended_.join();
 }
 
-void CompilePool::Post(Work work) {
+void CompilePool::Post(const Tenant& tenant, Work work) {
   const std::scoped_lock lock(mutex_);
-  awaited_.push_back(std::move(work));
+  awaited_.push_back({&tenant, std::move(work)});
   Grow();
 }
 
-void CompilePool::PostAhead(Work work) {
+void CompilePool::PostAhead(const Tenant& tenant, Work work) {
   const std::scoped_lock lock(mutex_);
-  ahead_.push_back(std::move(work));
+  ahead_.push_back({&tenant, std::move(work)});
   Grow();
 }
 
-std::deque<CompilePool::Work>* CompilePool::QueueFor(size_t others) {
-  if (!awaited_.empty() && others < kMaxThreads) return &awaited_;
-  return !ahead_.empty() && others < cores_ ? &ahead_ : nullptr;
+std::optional<CompilePool::Posted> CompilePool::TakeNext() {
+  for (std::list<Posted>* queue : {&awaited_, &ahead_}) {
+    if (queue == &ahead_ && running_ >= cores_) break;
+    const auto next = std::ranges::find_if(*queue, [&](const Posted& posted) {
+      return running_of_[posted.tenant] < kMaxThreads - running_;
+    });
+    if (next == queue->end()) continue;
+    Posted posted = std::move(*next);
+    queue->erase(next);
+    ++running_;
+    ++running_of_[posted.tenant];
+    return posted;
+  }
+  return std::nullopt;
 }
 
 void CompilePool::Grow() {
-  if (QueueFor(threads_.size()) == nullptr) return;
+  if (threads_.size() == kMaxThreads) return;
   // The list is joined on only once the thread has started, which may throw.
   Threads added(1);
   added.front() = std::thread(&CompilePool::Serve, this, added.begin());
@@ -42,12 +53,12 @@ void CompilePool::Grow() {
 
 void CompilePool::Serve(Threads::iterator self) {
   std::unique_lock lock(mutex_);
-  while (std::deque<Work>* queue = QueueFor(threads_.size() - 1)) {
-    Work work = std::move(queue->front());
-    queue->pop_front();
+  while (std::optional<Posted> next = TakeNext()) {
     lock.unlock();
-    std::exchange(work, nullptr)();
+    std::exchange(next->work, nullptr)();
     lock.lock();
+    --running_;
+    --running_of_[next->tenant];
   }
   std::thread previous = std::exchange(ended_, std::move(*self));
   threads_.erase(self);

@@ -1,18 +1,21 @@
 #pragma once
 
 #include <condition_variable>
-#include <deque>
 #include <list>
 #include <mutex>
+#include <optional>
 #include <thread>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/functional/any_invocable.h"
+#include "daemon/runtime/tenant.h"
 
 namespace kiln::daemon {
 
 // Runs compiles, which may take minutes and cannot be interrupted. One that a call waits for gets a
-// thread at once, so that it is never behind another; a call waits for one at a time. An idle pool
-// has no threads. Destroying it waits for all that was posted.
+// thread at once, unless its tenant has as many as are still free: so a tenant takes at most half
+// of what the others leave. An idle pool has no threads. Destroying it waits for all that was
+// posted.
 class CompilePool {
  public:
   using Work = absl::AnyInvocable<void()>;
@@ -23,16 +26,21 @@ class CompilePool {
   CompilePool();
   ~CompilePool();
 
-  void Post(Work work);
+  void Post(const Tenant& tenant, Work work);
   // For what nobody waits for yet. It runs, in the order posted, only while a core is spare.
-  void PostAhead(Work work);
+  void PostAhead(const Tenant& tenant, Work work);
 
  private:
   using Threads = std::list<std::thread>;
 
-  // Where a thread beside so many others takes its work from; null if it is not needed. These two
-  // need `mutex_`.
-  std::deque<Work>* QueueFor(size_t others);
+  struct Posted {
+    const Tenant* tenant = nullptr;
+    Work work;
+  };
+
+  // The first that may start, which then counts as running. These two need `mutex_`.
+  std::optional<Posted> TakeNext();
+  // Adds a thread, which ends at once if nothing may start.
   void Grow();
   void Serve(Threads::iterator self);
 
@@ -40,9 +48,11 @@ class CompilePool {
 
   std::mutex mutex_;
   std::condition_variable idle_;
-  std::deque<Work> awaited_;
-  std::deque<Work> ahead_;
+  std::list<Posted> awaited_;
+  std::list<Posted> ahead_;
   Threads threads_;
+  size_t running_ = 0;
+  absl::flat_hash_map<const Tenant*, size_t> running_of_;
   // The thread that ended last. The next to end joins it.
   std::thread ended_;
 };

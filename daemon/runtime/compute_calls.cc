@@ -65,6 +65,7 @@ absl::StatusOr<const v1::Signature*> FindSignature(const Module& module, std::st
 Task<> RunEntry(Call& call, v1::RunRequest& request, Sink<v1::RunResponse>& events,
                 v1::Done& done) {
   Programs& programs = call.runtime.programs();
+  KILN_CO_ASSIGN_OR_RETURN(const Charge counted, call.job.owner().quota(Quota::kRuns).Take(1));
   KILN_CO_ASSIGN_OR_RETURN(Scheduler* const device, ChooseDevice(call, request.device()));
   Workspace* const workspace = call.workspace.ok() ? call.workspace->get() : nullptr;
   done.set_device(device->info().name);
@@ -107,8 +108,12 @@ Task<> RunEntry(Call& call, v1::RunRequest& request, Sink<v1::RunResponse>& even
 }  // namespace
 
 absl::StatusOr<Scheduler*> ChooseDevice(const Call& call, std::string_view name) {
-  KILN_ASSIGN_OR_RETURN(Scheduler* const named, call.runtime.FindDevice(name));
-  if (call.job.workspace().empty()) return named;
+  KILN_ASSIGN_OR_RETURN(Scheduler* const named, call.runtime.devices().Find(name));
+  if (call.job.workspace().empty()) {
+    call.job.set_device(*named);
+    KILN_RETURN_IF_ERROR(named->device().health());
+    return named;
+  }
   KILN_RETURN_IF_ERROR(call.workspace.status());
   Scheduler& own = (*call.workspace)->scheduler();
   if (name.empty() || named == &own) return &own;
@@ -119,9 +124,10 @@ absl::StatusOr<Scheduler*> ChooseDevice(const Call& call, std::string_view name)
 
 Task<> ListDevices(Call& call, v1::ListDevicesRequest& /*request*/,
                    v1::ListDevicesResponse& response) {
-  for (const auto& device : call.runtime.devices())
-    DescribeDevice(*device, *response.add_devices());
-  response.set_default_device(response.devices(0).name());
+  const Devices& devices = call.runtime.devices();
+  for (const Scheduler* device : devices.List()) DescribeDevice(*device, *response.add_devices());
+  KILN_CO_ASSIGN_OR_RETURN(const Scheduler* const first, devices.Find(""));
+  response.set_default_device(first->info().name);
   response.set_note(Abridge(call.runtime.note(), 4096));
   co_return absl::OkStatus();
 }
@@ -131,7 +137,7 @@ Task<> Compile(Call& call, v1::CompileRequest& request, v1::CompileResponse& res
     co_return Invalid("BAD_VALUE", "there is no form ", request.emit(), " to emit");
   }
   Programs& programs = call.runtime.programs();
-  KILN_CO_ASSIGN_OR_RETURN(Scheduler* const device, call.runtime.FindDevice(request.device()));
+  KILN_CO_ASSIGN_OR_RETURN(Scheduler* const device, call.runtime.devices().Find(request.device()));
   KILN_CO_ASSIGN_OR_RETURN(const std::shared_ptr<const Module> module,
                            co_await programs.GetModule(call.job, request));
   AddDiagnostics(*module, module->diagnostics, response);

@@ -15,8 +15,11 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "daemon/runtime/task.h"
+#include "daemon/runtime/tenant.h"
 
 namespace kiln::daemon {
+
+class Scheduler;
 
 using Clock = std::chrono::steady_clock;
 
@@ -53,12 +56,17 @@ class Job : public std::enable_shared_from_this<Job> {
     ThreadPool& pool;
   };
 
-  Job(ThreadPool& pool, std::string tenant, std::string workspace)
-      : pool_(pool), tenant_(std::move(tenant)), workspace_(std::move(workspace)) {}
+  Job(ThreadPool& pool, Tenant& owner, std::string workspace)
+      : pool_(pool), owner_(owner), workspace_(std::move(workspace)) {}
 
-  const std::string& tenant() const { return tenant_; }
+  Tenant& owner() const { return owner_; }
+  const std::string& tenant() const { return owner_.name(); }
   // The name that the call gave, if any.
   const std::string& workspace() const { return workspace_; }
+
+  // The device whose loss is to cancel it; null until it has one.
+  const Scheduler* device() const { return device_; }
+  void set_device(const Scheduler& device) { device_ = &device; }
 
   // These four are safe from any thread. The first reason to cancel is the one that stays.
   void Wake();
@@ -75,8 +83,9 @@ class Job : public std::enable_shared_from_this<Job> {
 
  private:
   ThreadPool& pool_;
-  const std::string tenant_;
+  Tenant& owner_;
   const std::string workspace_;
+  std::atomic<const Scheduler*> device_ = nullptr;
   std::atomic<bool> cancelled_ = false;
 
   mutable std::mutex mutex_;

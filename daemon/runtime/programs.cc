@@ -39,6 +39,11 @@ std::string KeyOf(const Job& job, const Module& module, const check::Instance& i
   return key;
 }
 
+// What is on disk serves a device that has been reopened, but what the old one loaded does not.
+std::string LoadedKey(const Scheduler& device, std::string_view stored_key) {
+  return absl::StrCat(device.serial(), " ", stored_key);
+}
+
 std::shared_ptr<const Module> Check(Module module) {
   if (!lang::HasErrors(module.diagnostics)) {
     module.signatures = check::CheckModule(module.ir, module.diagnostics);
@@ -149,15 +154,19 @@ absl::Status WarmUpCompiler() {
   return MakeListing(*checked, instance, v1::EMIT_SPIRV, {}, false).status();
 }
 
-Programs::Programs(Metrics& metrics, DiskCache& disk, bool revalidate)
+Programs::Programs(Metrics& metrics, DiskCache& disk, Allowance& programs, bool revalidate)
     : metrics_(metrics),
       disk_(disk),
       revalidate_(revalidate),
       winners_(disk, metrics),
-      modules_("module", kCacheBytes, pool_, metrics),
+      modules_("module", kCacheBytes, pool_, metrics,
+               [](Tenant& tenant) -> Allowance& { return tenant.quota(Quota::kModules); }),
       plans_("plan", kCacheBytes, pool_, metrics),
-      programs_("program", kCacheBytes, pool_, metrics),
+      programs_("program", kCacheBytes, pool_, metrics,
+                [&programs](Tenant& /*tenant*/) -> Allowance& { return programs; }),
       listings_("listing", kCacheBytes / 16, pool_, metrics) {}
+
+void Programs::Forget(const Scheduler& device) { programs_.DropAll(LoadedKey(device, "")); }
 
 Task<Cache<Module>::Result> Programs::FromSource(Job& job, std::string source, std::string file) {
   Module module = {.id = Hash(absl::StrCat("source", Hash(source), file))};
@@ -240,8 +249,8 @@ Task<Cache<Program>::Result> Programs::GetProgram(Job& job, std::shared_ptr<cons
                                                   absl::AnyInvocable<void()> on_miss) {
   // GCC 15 mishandles a structured binding in a coroutine.
   auto recipe = Recipe(job, std::move(plan), kernel, std::move(specialization), device);
-  Cache<Program>::Result program =
-      co_await programs_.Get(job, recipe.first, std::move(recipe.second), std::move(on_miss));
+  Cache<Program>::Result program = co_await programs_.Get(
+      job, LoadedKey(device, recipe.first), std::move(recipe.second), std::move(on_miss));
   if (program.ok()) disk_.Touch(recipe.first, (*program)->last_use);
   co_return program;
 }
@@ -249,7 +258,7 @@ Task<Cache<Program>::Result> Programs::GetProgram(Job& job, std::shared_ptr<cons
 void Programs::OrderProgram(Job& job, std::shared_ptr<const Plan> plan, size_t kernel,
                             codegen::Specialization specialization, Scheduler& device) {
   auto [key, make] = Recipe(job, std::move(plan), kernel, std::move(specialization), device);
-  programs_.Anticipate(job, key, std::move(make));
+  programs_.Anticipate(job, LoadedKey(device, key), std::move(make));
 }
 
 Task<Cache<Listing>::Result> Programs::GetListing(Job& job, std::shared_ptr<const Module> module,

@@ -69,7 +69,7 @@ struct Listing {
   size_t bytes = 0;
 };
 
-// A key, in memory and on disk, for something of this `kind` that is the job's tenant's alone and
+// A key for something of this `kind` that is the job's tenant's alone and
 // holds only for this device, driver and build.
 std::string DeviceKey(const Job& job, const Scheduler& device, std::string_view kind,
                       std::string_view rest);
@@ -79,9 +79,12 @@ absl::Status WarmUpCompiler();
 
 class Programs {
  public:
-  Programs(Metrics& metrics, DiskCache& disk, bool revalidate);
+  // `programs` limits those that are loaded, whether a run is using them or not.
+  Programs(Metrics& metrics, DiskCache& disk, Allowance& programs, bool revalidate);
 
   Winners& winners() { return winners_; }
+  // Drops the programs that the device has loaded.
+  void Forget(const Scheduler& device);
 
   // The module of a RunRequest or CompileRequest, which is taken out of it. It may have errors.
   template <typename Request>
@@ -112,7 +115,7 @@ class Programs {
   Task<Cache<Module>::Result> FromSource(Job& job, std::string source, std::string file);
   Task<Cache<Module>::Result> FromIr(Job& job, v1::Module ir);
   Task<Cache<Module>::Result> FromId(Job& job, std::string id);
-  // The key of a program, and how to make it.
+  // The key of a program on disk, and how to make it.
   std::pair<std::string, Cache<Program>::Make> Recipe(const Job& job,
                                                       std::shared_ptr<const Plan> plan,
                                                       size_t kernel,

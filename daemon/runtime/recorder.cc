@@ -24,6 +24,10 @@ constexpr int64_t kFirstBatchCommands = 32;
 // The least that a dispatch is taken to cost until its program has been timed.
 constexpr double kUntimedSeconds = kBatchSeconds / 8;
 
+// A buffer's owner is the serial of a tenant, and below it that of a workspace or zero.
+constexpr unsigned kWorkspaceBitCount = 44;
+constexpr uint64_t kTenantBits = ~uint64_t{0} << kWorkspaceBitCount;
+
 // A guess for a program that has not been timed.
 double SecondsPerThread(const backend::DeviceInfo& device) { return device.gpu ? 2.5e-10 : 2e-8; }
 
@@ -51,7 +55,10 @@ Recorder::Recorder(Job& job, Scheduler& scheduler, Metrics& metrics, Listener* l
       metrics_(metrics),
       listener_(listener),
       account_{scheduler.info().name, job.tenant()},
-      transfer_limit_(std::min(scheduler.info().max_transfer_bytes, kBatchTransferBytes)) {}
+      transfer_limit_(std::min(scheduler.info().max_transfer_bytes, kBatchTransferBytes)),
+      owner_(uint64_t{job.owner().serial()} << kWorkspaceBitCount) {}
+
+void Recorder::HideOthersData(uint64_t workspace) { owner_ = (owner_ & kTenantBits) | workspace; }
 
 Task<absl::StatusOr<Storage>> Recorder::Allocate(std::string_view name, ir::DType dtype,
                                                  std::span<const int64_t> shape) {
@@ -60,22 +67,22 @@ Task<absl::StatusOr<Storage>> Recorder::Allocate(std::string_view name, ir::DTyp
   Storage storage = {.dtype = dtype, .elements = *elements};
   storage.buffer = TakeReleased(storage.bytes());
   if (storage.buffer != nullptr) co_return storage;
-  auto buffer = scheduler_.device().Allocate(storage.bytes());
+  auto buffer = scheduler_.Allocate(job_.owner(), storage.bytes());
   if (absl::IsResourceExhausted(buffer.status()) && !released_.empty()) {
     KILN_CO_RETURN_IF_ERROR(co_await Drain());
-    buffer = scheduler_.device().Allocate(storage.bytes());
+    buffer = scheduler_.Allocate(job_.owner(), storage.bytes());
   }
   if (!buffer.ok()) {
-    const absl::Status status = InContext(
+    co_return InContext(
         absl::StrCat("cannot allocate ", name, ", a ", ShapeText(shape), ir::Name(dtype), " array"),
         buffer.status());
-    co_return absl::IsResourceExhausted(status) ? WithReason(status, "OUT_OF_DEVICE_MEMORY")
-                                                : status;
   }
   storage.buffer = *std::move(buffer);
-  if (storage.buffer->owner == owner_) co_return storage;
-  storage.buffer->owner = 0;
-  if (owner_ != 0 && storage.elements > 0) {
+  // With no workspace to hide it from, any of the tenant's own data may stay.
+  const uint64_t last = storage.buffer->owner;
+  const bool harmless = last == owner_ || (last & kTenantBits) == owner_;
+  storage.buffer->owner = harmless ? owner_ : 0;
+  if (!harmless && storage.elements > 0) {
     open_.taken_over.push_back(storage.buffer);
     KILN_CO_RETURN_IF_ERROR(co_await Zero(storage));
   }
@@ -296,10 +303,6 @@ Task<> Recorder::RetireOldest() {
   Measure(batch, whole);
   // Delivering may wait for the client, and the next batch must not run on meanwhile.
   if (!whole) KILN_CO_RETURN_IF_ERROR(co_await Abandon());
-  if (absl::IsUnavailable(outcome.status)) {
-    metrics_.CountFault(account_, "device_lost");
-    co_return WithReason(outcome.status, "DEVICE_LOST");
-  }
   KILN_CO_RETURN_IF_ERROR(outcome.status);
   for (const auto& buffer : std::exchange(batch.taken_over, {})) {
     if (whole) buffer->owner = owner_;

@@ -54,9 +54,9 @@ class Recorder {
   // How many have been submitted, which is also the open batch's number.
   int64_t batches() const { return batches_; }
 
-  // From now on new memory is zeroed, unless it holds only what this owner's jobs wrote.
-  void HideOthersData(uint64_t owner) { owner_ = owner; }
-  // The contents are undefined. `name` is for messages.
+  // From now on new memory is zeroed, unless it holds only what this workspace's jobs wrote.
+  void HideOthersData(uint64_t workspace);
+  // It holds zeros or the tenant's own data, once the open batch has run. `name` is for messages.
   Task<absl::StatusOr<Storage>> Allocate(std::string_view name, ir::DType dtype,
                                          std::span<const int64_t> shape);
   // Nothing else will use `storage` after the commands so far. While batches keep it alive, it
@@ -143,7 +143,7 @@ class Recorder {
   Listener* const listener_;
   const Account account_;
   const int64_t transfer_limit_;
-  uint64_t owner_ = 0;
+  uint64_t owner_;
 
   std::vector<backend::Command> commands_;
   Batch open_;

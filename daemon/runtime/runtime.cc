@@ -3,10 +3,8 @@
 #include <malloc.h>
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
-
-#include "absl/strings/match.h"
-#include "absl/strings/str_join.h"
 
 namespace kiln::daemon {
 namespace {
@@ -15,6 +13,15 @@ constexpr auto kTick = std::chrono::milliseconds(200);
 // After this many ticks with no job the daemon is idle. By then the devices have let go of what
 // they keep.
 constexpr int kTicksToIdle = 35;
+
+// So that those which open together, before any has done work, are spread.
+constexpr double kLoadOfAWorkspace = 0.01;
+
+int64_t MemoryOf(const backend::Discovery& discovery) {
+  int64_t bytes = 0;
+  for (const auto& device : discovery.devices) bytes += device->info().memory_bytes;
+  return bytes;
+}
 
 absl::Status ShuttingDown() {
   return Error(absl::StatusCode::kUnavailable, "SHUTTING_DOWN", "the daemon is shutting down");
@@ -25,29 +32,25 @@ absl::Status ShuttingDown() {
 Runtime::Runtime(backend::Discovery discovery, Metrics& metrics, DiskCache& disk, bool revalidate)
     : metrics_(metrics),
       note_(std::move(discovery.note)),
-      programs_(metrics, disk, revalidate),
+      tenants_(MemoryOf(discovery)),
+      devices_(std::move(discovery.devices), metrics, [this] { recovery_.Notify(); }),
+      programs_(metrics, disk, caps_.programs, revalidate),
       pool_(std::clamp(std::thread::hardware_concurrency(), 2U, 16U)),
-      ticker_([this](const std::stop_token& stop) { Tick(stop); }) {
-  for (std::unique_ptr<backend::Device>& device : discovery.devices) {
-    devices_.push_back(std::make_unique<Scheduler>(std::move(device), metrics));
-  }
+      recovery_(devices_, metrics,
+                {[this](const Scheduler& lost) { Evacuate(lost); }, std::move(discovery.reopen)}),
+      ticker_([this](const std::stop_token& stop) { Tick(stop); }) {}
+
+absl::StatusOr<Scheduler*> Runtime::LeastLoadedDevice() const {
+  KILN_ASSIGN_OR_RETURN(const std::vector<Scheduler*> choices, devices_.Choices());
+  return std::ranges::min(choices, {}, [&](Scheduler* device) {
+    const auto memory = static_cast<double>(device->device().memory_in_use());
+    return device->RecentLoad() + memory / static_cast<double>(device->info().memory_bytes) +
+           kLoadOfAWorkspace * static_cast<double>(workspaces_.CountOn(*device));
+  });
 }
 
-absl::StatusOr<Scheduler*> Runtime::FindDevice(std::string_view name) const {
-  std::vector<std::string_view> names;
-  for (const std::unique_ptr<Scheduler>& device : devices_) {
-    const backend::DeviceInfo& info = device->info();
-    if (name.empty() || name == info.name || absl::EqualsIgnoreCase(name, info.uuid)) {
-      return device.get();
-    }
-    names.push_back(info.name);
-  }
-  return Error(absl::StatusCode::kNotFound, "DEVICE_NOT_FOUND", "there is no device ", Quote(name),
-               "; this daemon has ", absl::StrJoin(names, ", "));
-}
-
-std::shared_ptr<Job> Runtime::StartJob(std::string tenant, std::string workspace) {
-  auto job = std::make_shared<Job>(pool_, std::move(tenant), std::move(workspace));
+std::shared_ptr<Job> Runtime::StartJob(const std::string& tenant, std::string workspace) {
+  auto job = std::make_shared<Job>(pool_, tenants_.Get(tenant), std::move(workspace));
   const std::scoped_lock lock(mutex_);
   if (!admitting_) job->Cancel(ShuttingDown());
   jobs_.insert(job);
@@ -77,20 +80,45 @@ void Runtime::WaitForJobs(Clock::duration most) {
 }
 
 void Runtime::SampleMetrics() {
-  for (const std::unique_ptr<Scheduler>& device : devices_) {
+  for (const Scheduler* device : devices_.List()) {
     metrics_.SetDevice(device->info().name, device->device().memory_in_use(),
                        device->device().memory_pooled(), device->info().memory_bytes,
                        device->healthy());
   }
+  const auto sample = [&](const std::string& tenant, const Allowance& each) {
+    const double scale = each.info().unit == Unit::kMilliseconds ? 1e-3 : 1;
+    const double limit = each.limit() == kUnlimited ? INFINITY : static_cast<double>(each.limit());
+    metrics_.SetQuota(tenant, std::string(each.info().key),
+                      scale * static_cast<double>(each.used()), scale * limit,
+                      static_cast<double>(each.refusals()));
+  };
+  for (const Tenant* tenant : tenants_.List()) {
+    metrics_.SetWeight(tenant->name(), tenant->weight());
+    for (const Allowance& quota : tenant->quotas()) sample(tenant->name(), quota);
+  }
+  for (const Allowance* cap : {&caps_.connections, &caps_.requests, &caps_.programs})
+    sample("", *cap);
   const size_t workspaces = workspaces_.size();
   const std::scoped_lock lock(mutex_);
   metrics_.SetActivity(jobs_.size(), workspaces);
+}
+
+void Runtime::Evacuate(const Scheduler& lost) {
+  {
+    const std::scoped_lock lock(mutex_);
+    for (const std::shared_ptr<Job>& job : jobs_) {
+      if (job->device() == &lost) job->Cancel(lost.device().health());
+    }
+  }
+  workspaces_.DropArrays(lost);
+  programs_.Forget(lost);
 }
 
 void Runtime::Tick(const std::stop_token& stop) {
   // The allocator otherwise keeps what starting, a large compile or a large request has freed.
   malloc_trim(0);
   while (!stop.stop_requested()) {
+    for (Scheduler* device : devices_.List()) device->StopOverrun();
     const Clock::time_point next_expiry = workspaces_.DropExpired();
     std::unique_lock lock(mutex_);
     if (quiet_ticks_ >= kTicksToIdle) {

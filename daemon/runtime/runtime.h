@@ -11,12 +11,21 @@
 #include "absl/container/flat_hash_set.h"
 #include "backends/discover.h"
 #include "daemon/metrics.h"
+#include "daemon/runtime/devices.h"
 #include "daemon/runtime/job.h"
 #include "daemon/runtime/programs.h"
-#include "daemon/runtime/scheduler.h"
+#include "daemon/runtime/recovery.h"
+#include "daemon/runtime/tenant.h"
 #include "daemon/runtime/workspace.h"
 
 namespace kiln::daemon {
+
+// The limits on all tenants together.
+struct Caps {
+  Allowance connections{{"max_connections"}, "", 4096};
+  Allowance requests{{"request_memory", Unit::kBytes}, "", int64_t{2} << 30};
+  Allowance programs{{"max_programs"}, "", 16384};
+};
 
 // All that outlasts a call. It is safe from any thread, and every job must end before it does.
 class Runtime {
@@ -26,16 +35,18 @@ class Runtime {
   Metrics& metrics() const { return metrics_; }
   Programs& programs() { return programs_; }
   Workspaces& workspaces() { return workspaces_; }
-  // The first is the default.
-  const std::vector<std::unique_ptr<Scheduler>>& devices() const { return devices_; }
+  Tenants& tenants() { return tenants_; }
+  Caps& caps() { return caps_; }
+  const Devices& devices() const { return devices_; }
+  Recovery& recovery() { return recovery_; }
   // Why the default is no GPU.
   const std::string& note() const { return note_; }
-  // By name or UUID; the default if `name` is empty.
-  absl::StatusOr<Scheduler*> FindDevice(std::string_view name) const;
+  // For a workspace that names no device.
+  absl::StatusOr<Scheduler*> LeastLoadedDevice() const;
 
   // Until it is ended, a job is also woken a few times a second, so that it can watch the clock.
   // One that starts after `StopAdmitting` is cancelled from the outset.
-  std::shared_ptr<Job> StartJob(std::string tenant, std::string workspace);
+  std::shared_ptr<Job> StartJob(const std::string& tenant, std::string workspace);
   void EndJob(const std::shared_ptr<Job>& job);
 
   void StopAdmitting();
@@ -47,11 +58,14 @@ class Runtime {
 
  private:
   void Tick(const std::stop_token& stop);
+  void Evacuate(const Scheduler& lost);
 
   // In this order, each is destroyed before what it uses.
   Metrics& metrics_;
   const std::string note_;
-  std::vector<std::unique_ptr<Scheduler>> devices_;
+  Tenants tenants_;
+  Caps caps_;
+  Devices devices_;
   Workspaces workspaces_;
   Programs programs_;
 
@@ -63,6 +77,7 @@ class Runtime {
   int quiet_ticks_ = 0;
 
   ThreadPool pool_;
+  Recovery recovery_;
   std::jthread ticker_;
 };
 

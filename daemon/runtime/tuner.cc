@@ -60,7 +60,8 @@ Task<absl::StatusOr<std::vector<Tuner::StandIn>>> MakeStandIns(const ir::Tuning&
 }
 
 bool IsOutOfMemory(const absl::Status& status) {
-  return ReasonOf(status) == "OUT_OF_DEVICE_MEMORY";
+  return ReasonOf(status) == "OUT_OF_DEVICE_MEMORY" ||
+         DetailsOf(status)["quota"] == kQuotas[static_cast<size_t>(Quota::kDeviceMemory)].key;
 }
 
 // A fault, a refusal or a limit, which another candidate may escape.

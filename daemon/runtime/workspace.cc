@@ -122,7 +122,8 @@ absl::StatusOr<std::shared_ptr<Array>> Workspace::Find(const std::string& name) 
   const std::scoped_lock lock(mutex_);
   if (const auto found = arrays_.find(name); found != arrays_.end()) return found->second;
   return Error(absl::StatusCode::kNotFound, "ARRAY_NOT_FOUND", "workspace ", Quote(name_),
-               " has no array ", Quote(name));
+               " has no array ", Quote(name),
+               follows_loss_ ? "; its earlier arrays were lost with their device" : "");
 }
 
 std::shared_ptr<Array> Workspace::Replace(const std::string& name, std::shared_ptr<Array> array) {
@@ -155,20 +156,42 @@ absl::Status Workspace::ClosedError() const {
                " was closed during this call");
 }
 
-absl::StatusOr<Workspaces::Hold> Workspaces::Open(const Job& job, Scheduler& device) {
-  KILN_RETURN_IF_ERROR(CheckWorkspaceName(job.workspace()));
-  const std::scoped_lock lock(mutex_);
-  std::shared_ptr<Workspace>& workspace = open_[{job.tenant(), job.workspace()}];
-  if (workspace == nullptr) workspace = std::make_shared<Workspace>(job.workspace(), device);
-  return HoldOpen(workspace);
+absl::Status Workspace::CheckDevice() const {
+  if (scheduler_.healthy()) return absl::OkStatus();
+  return Error(absl::StatusCode::kDataLoss, "WORKSPACE_LOST", "workspace ", Quote(name_),
+               " and its arrays were lost with their device, ", scheduler_.info().name,
+               "; opening it again gives an empty one");
 }
 
-absl::StatusOr<Workspaces::Hold> Workspaces::Find(const Job& job) {
+absl::StatusOr<Workspaces::Hold> Workspaces::Open(Job& job, Scheduler& device) {
+  KILN_RETURN_IF_ERROR(CheckWorkspaceName(job.workspace()));
+  // Declared before the lock, so that its memory is freed after that is released.
+  std::shared_ptr<Workspace> lost;
+  const std::scoped_lock lock(mutex_);
+  const std::pair key(job.tenant(), job.workspace());
+  if (const auto found = open_.find(key); found != open_.end()) {
+    if (found->second->CheckDevice().ok()) return HoldOpen(job, found->second);
+    lost = found->second;
+  }
+  KILN_RETURN_IF_ERROR(device.device().health());
+  auto workspace = std::make_shared<Workspace>(job.workspace(), device);
+  if (lost != nullptr) {
+    workspace->follows_loss_ = true;
+    workspace->lease_ = lost->lease_;
+    workspace->count_ = std::move(lost->count_);
+  } else {
+    KILN_ASSIGN_OR_RETURN(workspace->count_, job.owner().quota(Quota::kWorkspaces).Take(1));
+  }
+  return HoldOpen(job, open_[key] = std::move(workspace));
+}
+
+absl::StatusOr<Workspaces::Hold> Workspaces::Find(Job& job) {
   KILN_RETURN_IF_ERROR(CheckWorkspaceName(job.workspace()));
   const std::scoped_lock lock(mutex_);
   const auto found = open_.find({job.tenant(), job.workspace()});
   if (found == open_.end()) return WorkspaceGone(job.workspace());
-  return HoldOpen(found->second);
+  KILN_RETURN_IF_ERROR(found->second->CheckDevice());
+  return HoldOpen(job, found->second);
 }
 
 absl::StatusOr<std::shared_ptr<Workspace>> Workspaces::Remove(const Job& job) {
@@ -176,6 +199,7 @@ absl::StatusOr<std::shared_ptr<Workspace>> Workspaces::Remove(const Job& job) {
   const std::scoped_lock lock(mutex_);
   auto node = open_.extract({job.tenant(), job.workspace()});
   if (node.empty()) return WorkspaceGone(job.workspace());
+  node.mapped()->count_ = {};
   return std::move(node.mapped());
 }
 
@@ -206,12 +230,28 @@ Clock::time_point Workspaces::DropExpired() {
   return next;
 }
 
+void Workspaces::DropArrays(const Scheduler& lost) {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [key, workspace] : open_) {
+    if (&workspace->scheduler() != &lost) continue;
+    const std::scoped_lock arrays(workspace->mutex_);
+    workspace->arrays_.clear();
+  }
+}
+
+size_t Workspaces::CountOn(const Scheduler& device) const {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::count(open_, &device,
+                            [](const auto& entry) { return &entry.second->scheduler(); });
+}
+
 size_t Workspaces::size() const {
   const std::scoped_lock lock(mutex_);
   return open_.size();
 }
 
-Workspaces::Hold Workspaces::HoldOpen(const std::shared_ptr<Workspace>& workspace) {
+Workspaces::Hold Workspaces::HoldOpen(Job& job, const std::shared_ptr<Workspace>& workspace) {
+  job.set_device(workspace->scheduler());
   ++workspace->calls_;
   return {workspace.get(), [this, workspace](Workspace* /*held*/) {
             const std::scoped_lock lock(mutex_);

@@ -103,12 +103,16 @@ class Workspace {
  private:
   friend class Workspaces;
   absl::Status ClosedError() const;
+  // Fails if its device has been lost.
+  absl::Status CheckDevice() const;
 
   static inline std::atomic<uint64_t> serials_ = 0;
 
   const uint64_t serial_ = ++serials_;
   const std::string name_;
   Scheduler& scheduler_;
+  // It took the place of a workspace that was lost.
+  bool follows_loss_ = false;
 
   mutable std::mutex mutex_;
   std::map<std::string, std::shared_ptr<Array>> arrays_;
@@ -120,6 +124,7 @@ class Workspace {
   Clock::duration lease_ = std::chrono::hours(1);
   Clock::time_point last_used_;
   int calls_ = 0;
+  Charge count_;
 };
 
 // The open workspaces of all tenants. A job says which one it means.
@@ -128,20 +133,23 @@ class Workspaces {
   // The lease does not run while one of these lives, and starts anew after it.
   using Hold = std::shared_ptr<Workspace>;
 
-  // `device` matters only if the workspace is not open yet.
-  absl::StatusOr<Hold> Open(const Job& job, Scheduler& device);
-  absl::StatusOr<Hold> Find(const Job& job);
+  // `device` matters only if the workspace is not open yet, or is lost: then it starts anew.
+  absl::StatusOr<Hold> Open(Job& job, Scheduler& device);
+  absl::StatusOr<Hold> Find(Job& job);
   absl::StatusOr<std::shared_ptr<Workspace>> Remove(const Job& job);
   // Gives the lease that is then in force.
   Clock::duration SetLease(Workspace& workspace, std::optional<Clock::duration> lease);
 
   // Gives the time at which the next lease runs out, if no call comes before.
   Clock::time_point DropExpired();
+  // Lets go of the arrays on a device that is lost.
+  void DropArrays(const Scheduler& lost);
   size_t size() const;
+  size_t CountOn(const Scheduler& device) const;
 
  private:
   // Needs `mutex_`.
-  Hold HoldOpen(const std::shared_ptr<Workspace>& workspace);
+  Hold HoldOpen(Job& job, const std::shared_ptr<Workspace>& workspace);
 
   mutable std::mutex mutex_;
   // By tenant and name.

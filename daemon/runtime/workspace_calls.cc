@@ -198,7 +198,10 @@ Task<> OpenWorkspace(Call& call, v1::OpenWorkspaceRequest& request,
                      v1::OpenWorkspaceResponse& response) {
   Workspaces& workspaces = call.runtime.workspaces();
   KILN_CO_ASSIGN_OR_RETURN(const std::optional<Clock::duration> asked, DecodeLease(request));
-  KILN_CO_ASSIGN_OR_RETURN(Scheduler* const named, call.runtime.FindDevice(request.device()));
+  KILN_CO_ASSIGN_OR_RETURN(Scheduler* const named,
+                           request.device().empty()
+                               ? call.runtime.LeastLoadedDevice()
+                               : call.runtime.devices().Find(request.device()));
   KILN_CO_ASSIGN_OR_RETURN(call.workspace, workspaces.Open(call.job, *named));
   KILN_CO_ASSIGN_OR_RETURN(const Scheduler* const device, ChooseDevice(call, request.device()));
   const std::chrono::nanoseconds lease = workspaces.SetLease(**call.workspace, asked);

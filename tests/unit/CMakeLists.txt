@@ -7,7 +7,8 @@ kiln_test(check_test SOURCES check/check_test.cc check/golden_test.cc check/reus
   LINK kiln_codegen)
 
 # The daemon
-kiln_test(daemon_test SOURCES daemon_test.cc disk_cache_test.cc race_test.cc LINK kiln_runtime)
+kiln_test(daemon_test SOURCES daemon_test.cc disk_cache_test.cc fair_queue_test.cc race_test.cc
+  LINK kiln_runtime)
 
 # The client
 kiln_test(client_test SOURCES client_test.cc LINK kiln::client)

@@ -117,8 +117,9 @@ class CacheTest : public testing::Test {
     status.set_value(result.status());
   }
 
-  absl::Status Get(const std::string& key, const Cache<Sized>::Result& made) {
-    const auto job = std::make_shared<Job>(pool_, "", "");
+  absl::Status Get(const std::string& key, const Cache<Sized>::Result& made,
+                   const std::string& tenant = "") {
+    const auto job = std::make_shared<Job>(pool_, tenants_.Get(tenant), "");
     std::promise<absl::Status> status;
     std::future<absl::Status> future = status.get_future();
     Await(cache_.Get(*job, key, [made] { return made; }), std::move(status));
@@ -126,6 +127,7 @@ class CacheTest : public testing::Test {
   }
 
   Metrics metrics_;
+  Tenants tenants_{0};
   Cache<Sized> cache_{"test", 100, compiles_, metrics_};
   ThreadPool pool_{1};
   CompilePool compiles_;
@@ -137,6 +139,15 @@ TEST_F(CacheTest, DropsTheLeastRecentlyUsed) {
   EXPECT_NE(cache_.Find("a"), nullptr);
   EXPECT_EQ(cache_.Find("b"), nullptr);
   EXPECT_NE(cache_.Find("c"), nullptr);
+}
+
+TEST_F(CacheTest, MakesRoomAtTheCostOfTheTenantThatHasMost) {
+  const auto twenty = std::make_shared<const Sized>(20);
+  ASSERT_TRUE(Get("quiet", twenty, "one").ok());
+  for (int i = 0; i < 20; ++i) ASSERT_TRUE(Get(std::to_string(i), twenty, "other").ok());
+  EXPECT_NE(cache_.Find("quiet"), nullptr);
+  EXPECT_EQ(cache_.Find("15"), nullptr);
+  EXPECT_NE(cache_.Find("16"), nullptr);
 }
 
 TEST_F(CacheTest, KeepsNoFailure) {
