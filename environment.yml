@@ -23,6 +23,8 @@ dependencies:
   - vulkan-memory-allocator=3.3.0
   - prometheus-cpp=1.3.0
   - cli11=2.7.2
+  - tomlplusplus=3.3.0
+  - nlohmann_json=3.12.0
   - libpng=1.6.59
   - libjpeg-turbo=3.2.0
   - libzip=1.12.1

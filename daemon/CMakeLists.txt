@@ -1,9 +1,17 @@
 find_package(CLI11 CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
+find_package(tomlplusplus CONFIG REQUIRED)
+
+# This and kiln_config_file stand apart, so that their libraries' headers are seldom compiled.
+kiln_library(kiln_log
+  SOURCES errors.cc log.cc
+  LINK absl::cord absl::log absl::log_globals absl::log_initialize absl::log_sink_registry
+       absl::status nlohmann_json::nlohmann_json utf8_range::utf8_validity)
 
 kiln_library(kiln_runtime PRECOMPILE proto
-  SOURCES disk_cache.cc errors.cc metrics.cc runtime/bind.cc runtime/candidates.cc
+  SOURCES disk_cache.cc metrics.cc runtime/bind.cc runtime/candidates.cc
           runtime/compile_pool.cc runtime/compute_calls.cc runtime/faults.cc runtime/interpreter.cc
           runtime/job.cc runtime/launcher.cc runtime/lookahead.cc runtime/programs.cc
           runtime/race.cc runtime/recorder.cc runtime/runner.cc runtime/runtime.cc
@@ -11,12 +19,16 @@ kiln_library(kiln_runtime PRECOMPILE proto
           runtime/winners.cc runtime/workspace.cc runtime/workspace_calls.cc
           runtime/allowance.cc runtime/devices.cc runtime/fair_queue.cc runtime/guarded_device.cc
           runtime/recovery.cc runtime/tenant.cc
-  LINK kiln_backends kiln_codegen kiln_frontend kiln_plan absl::any_invocable absl::cleanup
+  LINK kiln_backends kiln_codegen kiln_frontend kiln_log kiln_plan absl::any_invocable absl::cleanup
        absl::cord absl::log OpenSSL::Crypto prometheus-cpp::pull utf8_range::utf8_validity)
 
+kiln_library(kiln_config_file
+  SOURCES config_file.cc units.cc
+  LINK kiln_credentials kiln_log tomlplusplus::tomlplusplus)
+
 kiln_library(kiln_rpc PRECOMPILE rpc
-  SOURCES rpc/server.cc rpc/status.cc
-  LINK kiln_grpc kiln_runtime gRPC::grpc++_reflection)
+  SOURCES access.cc rpc/gate.cc rpc/server.cc rpc/status.cc
+  LINK kiln_credentials kiln_grpc kiln_runtime gRPC::grpc++_reflection)
 
 # An object library, because nothing refers to it: it only registers itself for reflection.
 add_library(kiln_health OBJECT rpc/health.proto)
@@ -25,8 +37,8 @@ target_compile_options(kiln_health PRIVATE -w)
 kiln_precompile(kiln_health proto)
 
 kiln_library(kiln_daemon PRECOMPILE proto
-  SOURCES config.cc main.cc
-  LINK kiln_rpc absl::log_globals absl::log_initialize CLI11::CLI11)
+  SOURCES config.cc main.cc reload.cc
+  LINK kiln_config_file kiln_rpc CLI11::CLI11)
 
 add_executable(kilnd kilnd.cc)
 target_link_libraries(kilnd PRIVATE kiln_daemon kiln_health)

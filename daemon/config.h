@@ -2,9 +2,17 @@
 
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "daemon/access.h"
+#include "daemon/log.h"
+#include "daemon/runtime/caps.h"
+#include "daemon/runtime/tenant.h"
 
 namespace kiln::daemon {
 
@@ -31,10 +39,29 @@ struct Config {
   std::chrono::milliseconds hold_clocks = {};
   std::chrono::milliseconds stall_timeout = {};
   std::chrono::milliseconds shutdown_grace = {};
+  LogFormat log_format = LogFormat::kText;
+
+  // A reload changes these three.
+  Access access;
+  std::map<std::string, TenantSettings> tenants;
+  CapSettings caps = kDefaultCaps;
+
+  // The config file, if there is one.
+  std::string file;
+  bool only_check = false;
+  // What is allowed, but may not be meant.
+  std::vector<std::string> warnings;
+  // The command line, and the text of each flag, wherever it came from.
+  std::vector<std::string> arguments;
+  std::map<std::string, std::string> flags;
 };
 
-// Reads the flags and the environment. If the program has no more to do, because it has printed
-// help, its version or an error, the result is its exit status.
+// Reads the flags, then the environment, then the config file; the first to give a value decides.
+// If the program has no more to do, because it has printed help, its version, an error or the
+// result of --check-config, the result is its exit status.
 std::variant<Config, int> ReadConfig(int argc, char** argv);
+
+// What the same command line gives now.
+absl::StatusOr<Config> ReadConfigAgain(const Config& earlier);
 
 }  // namespace kiln::daemon

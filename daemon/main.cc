@@ -15,14 +15,14 @@
 #include <thread>
 #include <utility>
 
-#include "absl/log/globals.h"
-#include "absl/log/initialize.h"
 #include "absl/log/log.h"
 #include "backends/clock_keeper.h"
 #include "backends/discover.h"
 #include "common/status.h"
 #include "daemon/config.h"
+#include "daemon/log.h"
 #include "daemon/metrics.h"
+#include "daemon/reload.h"
 #include "daemon/rpc/server.h"
 #include "daemon/runtime/runtime.h"
 
@@ -34,8 +34,8 @@ constexpr std::string_view kClockHolderWord = "hold-clocks-of";
 // After the grace period, for cancelled calls to end and devices to close.
 constexpr auto kWindingUp = std::chrono::seconds(5);
 
-// A descriptor that becomes readable on SIGTERM or SIGINT. Threads inherit the mask, so this must
-// come before the first of them.
+// A descriptor that becomes readable on SIGTERM, SIGINT or SIGHUP. Threads inherit the mask, so
+// this must come before the first of them.
 int WatchSignals() {
   std::signal(SIGPIPE, SIG_IGN);
   // A write past the limit on a file's size then merely fails.
@@ -44,16 +44,23 @@ int WatchSignals() {
   sigemptyset(&signals);
   sigaddset(&signals, SIGTERM);
   sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGHUP);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   return signalfd(-1, &signals, SFD_CLOEXEC);
 }
 
-void WaitForEnd(int signals, bool watch_stdin) {
+void WaitForEnd(int signals, bool watch_stdin, Reloader& reloader) {
   std::array<pollfd, 2> watched = {{{signals, POLLIN, 0}, {STDIN_FILENO, POLLIN, 0}}};
   while (true) {
     if (poll(watched.data(), watch_stdin ? 2 : 1, -1) < 0) continue;
+    if (watched[0].revents != 0) {
+      signalfd_siginfo received = {};
+      if (read(signals, &received, sizeof received) < 0 || received.ssi_signo != SIGHUP) return;
+      reloader.Reload().IgnoreError();
+      continue;
+    }
     std::array<char, 4096> ignored{};
-    if (watched[0].revents != 0 || read(STDIN_FILENO, ignored.data(), ignored.size()) <= 0) return;
+    if (read(STDIN_FILENO, ignored.data(), ignored.size()) <= 0) return;
   }
 }
 
@@ -117,6 +124,8 @@ int RunClockHolder(const std::string& uuid) {
 
 absl::Status Serve(const Config& config, DiscoverFunction discover) {
   LimitIdleMemory();
+  StartLog(config.log_format);
+  for (const std::string& warning : config.warnings) LOG(WARNING) << warning;
   const int signals = WatchSignals();
   if (signals < 0) return absl::ErrnoToStatus(errno, "cannot watch for signals");
   std::future<absl::Status> warm = std::async(std::launch::async, WarmUpCompiler);
@@ -125,13 +134,22 @@ absl::Status Serve(const Config& config, DiscoverFunction discover) {
   DiskCache disk(config.cache_directory, config.cache_bytes);
   Metrics metrics;
   Runtime runtime(std::move(discovery), metrics, disk, config.validate);
+  runtime.tenants().Configure(config.tenants);
+  runtime.caps().Configure(config.caps);
+  Gate gate(config.access, metrics);
+  Reloader reloader(config, gate, runtime);
   std::unique_ptr<MetricsServer> exposer;
   if (config.metrics_listen) {
-    KILN_ASSIGN_OR_RETURN(exposer, MetricsServer::Start(config.metrics_listen->Text(), metrics,
-                                                        [&] { runtime.SampleMetrics(); }));
+    MetricsServer::Check check;
+    if (config.access.metrics_tokens) {
+      check = [&](const std::string& token) { return gate.access()->MayScrape(token); };
+    }
+    KILN_ASSIGN_OR_RETURN(exposer, MetricsServer::Start(
+                                       config.metrics_listen->Text(), metrics,
+                                       [&] { runtime.SampleMetrics(); }, check));
   }
   KILN_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
-                        Server::Start(runtime, config.listen.Text(), config.stall_timeout));
+                        Server::Start(runtime, gate, config.listen.Text(), config.stall_timeout));
   absl::Status failure;
   runtime.recovery().Start({.changed = [&] { server->ShowHealth(); },
                             .gave_up =
@@ -144,7 +162,7 @@ absl::Status Serve(const Config& config, DiscoverFunction discover) {
             << '\n'
             << std::flush;
 
-  WaitForEnd(signals, config.exit_with_stdin);
+  WaitForEnd(signals, config.exit_with_stdin, reloader);
   LOG(INFO) << "shutting down";
   runtime.recovery().Stop();
   ExitAtTheLatest(config.shutdown_grace + kWindingUp, failure);
@@ -162,8 +180,6 @@ int Main(int argc, char** argv, DiscoverFunction discover) {
     }
     const auto config = ReadConfig(argc, argv);
     if (const int* exit_status = std::get_if<int>(&config)) return *exit_status;
-    absl::InitializeLog();
-    absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
     status = Serve(std::get<Config>(config), discover);
   } catch (...) {
     status = CurrentException();

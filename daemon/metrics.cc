@@ -83,6 +83,10 @@ struct Metrics::Families {
   Gauges& healthy = Gauge("kiln_device_healthy", "1 unless the device is lost.");
   Gauges& calls = Gauge("kiln_active_calls", "Calls in progress.");
   Gauges& workspaces = Gauge("kiln_workspaces", "Open workspaces.");
+  Counters& strangers =
+      Counter("kiln_unauthenticated_calls_total", "Calls with no good credential.");
+  Counters& reloads = Counter("kiln_config_reloads_total", "Attempts to read --config again.");
+  Gauges& reloaded = Gauge("kiln_config_last_reload_successful", "0 if the file is not in force.");
   Gauges& build = Gauge("kiln_build_info", "Always 1; the label has the version.");
 
   std::mutex mutex;
@@ -98,6 +102,7 @@ void LaunchMeter::Observe(double seconds) const {
 
 Metrics::Metrics() : families_(std::make_unique<Families>()) {
   families_->build.Add({{"version", KILN_VERSION}}).Set(1);
+  families_->reloaded.Add({}).Set(1);
 }
 
 Metrics::~Metrics() = default;
@@ -196,6 +201,15 @@ void Metrics::SetWeight(const std::string& tenant, int weight) {
   families_->weight.Add({{"tenant", tenant}}).Set(weight);
 }
 
+void Metrics::CountUnauthenticated(const std::string& reason) {
+  families_->strangers.Add({{"reason", reason}}).Increment();
+}
+
+void Metrics::CountReload(bool succeeded) {
+  families_->reloaded.Add({}).Set(succeeded ? 1 : 0);
+  families_->reloads.Add({{"result", succeeded ? "ok" : "failed"}}).Increment();
+}
+
 void Metrics::SetActivity(size_t calls, size_t workspaces) {
   families_->calls.Add({}).Set(static_cast<double>(calls));
   families_->workspaces.Add({}).Set(static_cast<double>(workspaces));
@@ -218,7 +232,8 @@ class MetricsServer::Page : public prometheus::Collectable {
 
 absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const std::string& address,
                                                                     Metrics& metrics,
-                                                                    std::function<void()> sample) {
+                                                                    std::function<void()> sample,
+                                                                    const Check& check) {
   auto server = std::make_unique<MetricsServer>();
   try {
     server->exposer_ = std::make_unique<prometheus::Exposer>(address);
@@ -226,6 +241,11 @@ absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const std::s
     return absl::UnavailableError(
         absl::StrCat("cannot serve metrics on ", address,
                      ": the address is in use or is not this machine's; see --metrics-listen"));
+  }
+  if (check) {
+    server->exposer_->RegisterAuth([check](const std::string& /*user*/,
+                                           const std::string& password) { return check(password); },
+                                   "kiln");
   }
   server->page_ = std::make_shared<Page>(metrics.families_->registry, std::move(sample));
   server->exposer_->RegisterCollectable(server->page_);

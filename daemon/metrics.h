@@ -58,6 +58,8 @@ class Metrics {
   void SetQuota(const std::string& tenant, const std::string& quota, double used, double limit,
                 double refusals);
   void SetWeight(const std::string& tenant, int weight);
+  void CountUnauthenticated(const std::string& reason);
+  void CountReload(bool succeeded);
   void SetActivity(size_t calls, size_t workspaces);
 
  private:
@@ -70,10 +72,14 @@ class Metrics {
 // Serves /metrics for as long as it lives.
 class MetricsServer {
  public:
-  // `sample` is called before each scrape, to set the gauges.
+  using Check = std::function<bool(const std::string& password)>;
+
+  // `sample` is called before each scrape, to set the gauges. With a `check`, a scrape needs HTTP
+  // basic authentication.
   static absl::StatusOr<std::unique_ptr<MetricsServer>> Start(const std::string& address,
                                                               Metrics& metrics,
-                                                              std::function<void()> sample);
+                                                              std::function<void()> sample,
+                                                              const Check& check);
   ~MetricsServer();
 
   int port() const;

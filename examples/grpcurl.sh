@@ -3,13 +3,33 @@
 # device between runs.
 #
 #   examples/grpcurl.sh [HOST:PORT]
+#
+# It takes credentials from the variables that the kiln command reads.
 set -euo pipefail
 
 server=${1:-${KILN_SERVER:-localhost:7450}}
 workspace=example-$$-$RANDOM
 
+options=()
+[[ -z ${KILN_CA:-} ]] || options+=(-cacert "$KILN_CA")
+[[ -z ${KILN_CERT:-} ]] || options+=(-cert "$KILN_CERT" -key "${KILN_KEY:-$KILN_CERT}")
+[[ -z ${KILN_SERVER_NAME:-} ]] || options+=(-authority "$KILN_SERVER_NAME")
+if [[ -z ${KILN_TOKEN:-} && -n ${KILN_TOKEN_FILE:-} ]]; then
+  KILN_TOKEN=$(tr -cd '!-~' <"$KILN_TOKEN_FILE")
+  export KILN_TOKEN
+fi
+
+# A token leaves this machine only under TLS, unless KILN_TLS is 0.
+tls=$((${#options[@]} > 0))
+[[ -z ${KILN_TOKEN:-} || $server =~ ^(localhost|127[0-9.]+|\[::1\]): ]] || tls=1
+if [[ ${KILN_TLS:-$tls} == 0 ]]; then options=(-plaintext); fi
+
+# grpcurl expands the variable, which keeps the token out of the list of processes.
+# shellcheck disable=SC2016
+[[ -z ${KILN_TOKEN:-} ]] || options+=(-expand-headers -H 'authorization: Bearer ${KILN_TOKEN}')
+
 # call METHOD JSON [grpcurl's options]
-call() { grpcurl -plaintext "${@:3}" -d "$2" "$server" "kiln.v1.ComputeService/$1"; }
+call() { grpcurl "${options[@]}" "${@:3}" -d "$2" "$server" "kiln.v1.ComputeService/$1"; }
 in_workspace() { call "$1" "$2" -H "kiln-workspace: $workspace"; }
 
 saxpy='kernel saxpy(a: f32, x: [n]f32, y: mut [n]f32) { parallel i in 0..n { y[i] += a * x[i]; } }'

@@ -9,6 +9,7 @@
 #include <string>
 #include <utility>
 
+#include "daemon/rpc/gate.h"
 #include "daemon/rpc/status.h"
 #include "daemon/runtime/calls.h"
 #include "grpcpp/grpcpp.h"
@@ -36,6 +37,7 @@ absl::Status Encode(const Message& message, grpc::ByteBuffer& bytes) {
 // What the calls of one server share.
 struct Serving {
   Runtime& runtime;
+  Gate& gate;
   // How long a client may leave a stream standing still.
   Clock::duration stall_timeout;
 };
@@ -45,13 +47,14 @@ template <typename Base>
 class Reactor : public Base {
  public:
   Reactor(const Serving& serving, grpc::CallbackServerContext& context)
-      : serving_(serving), context_(context) {
+      : serving_(serving), context_(context), pass_(serving.gate, context) {
     const auto named = context.client_metadata().find("kiln-workspace");
     std::string workspace;
     if (named != context.client_metadata().end()) {
       workspace.assign(named->second.begin(), named->second.end());
     }
-    job_ = serving.runtime.StartJob("default", std::move(workspace));
+    job_ = serving.runtime.StartJob(pass_.caller().tenant, std::move(workspace));
+    pass_.Guard(job_);
   }
 
   Detached Start() {
@@ -98,6 +101,7 @@ class Reactor : public Base {
 
   const Serving& serving_;
   grpc::CallbackServerContext& context_;
+  Gate::Pass pass_;
   std::shared_ptr<Job> job_;
 };
 

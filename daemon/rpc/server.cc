@@ -97,13 +97,13 @@ class GrpcServer : public Server {
  public:
   explicit GrpcServer(const Serving& serving) : runtime_(serving.runtime), service_(serving) {}
 
-  bool Listen(const std::string& address) {
+  bool Listen(const std::string& address, std::shared_ptr<grpc::ServerCredentials> credentials) {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
-    builder.AddListeningPort(EscapeAddress(address), grpc::InsecureServerCredentials(), &port_);
+    builder.AddListeningPort(EscapeAddress(address), std::move(credentials), &port_);
     builder.RegisterService(&service_);
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return false;
@@ -141,10 +141,12 @@ class GrpcServer : public Server {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime, const std::string& address,
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime, Gate& gate,
+                                                      const std::string& address,
                                                       Clock::duration stall_timeout) {
-  auto server = std::make_unique<GrpcServer>(Serving{runtime, stall_timeout});
-  if (SocketIsServed(address) || !server->Listen(address)) {
+  KILN_ASSIGN_OR_RETURN(const auto credentials, gate.MakeCredentials());
+  auto server = std::make_unique<GrpcServer>(Serving{runtime, gate, stall_timeout});
+  if (SocketIsServed(address) || !server->Listen(address, credentials)) {
     return absl::UnavailableError(absl::StrCat(
         "cannot listen on ", address, ": the address is in use or cannot be bound; see --listen"));
   }

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "daemon/rpc/gate.h"
 #include "daemon/runtime/runtime.h"
 
 namespace kiln::daemon {
@@ -12,7 +13,8 @@ namespace kiln::daemon {
 class Server {
  public:
   // `address` is HOST:PORT or unix:PATH.
-  static absl::StatusOr<std::unique_ptr<Server>> Start(Runtime& runtime, const std::string& address,
+  static absl::StatusOr<std::unique_ptr<Server>> Start(Runtime& runtime, Gate& gate,
+                                                       const std::string& address,
                                                        Clock::duration stall_timeout);
   virtual ~Server() = default;
 

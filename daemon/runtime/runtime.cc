@@ -96,8 +96,7 @@ void Runtime::SampleMetrics() {
     metrics_.SetWeight(tenant->name(), tenant->weight());
     for (const Allowance& quota : tenant->quotas()) sample(tenant->name(), quota);
   }
-  for (const Allowance* cap : {&caps_.connections, &caps_.requests, &caps_.programs})
-    sample("", *cap);
+  for (const Allowance* cap : caps_.List()) sample("", *cap);
   const size_t workspaces = workspaces_.size();
   const std::scoped_lock lock(mutex_);
   metrics_.SetActivity(jobs_.size(), workspaces);

@@ -11,6 +11,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "backends/discover.h"
 #include "daemon/metrics.h"
+#include "daemon/runtime/caps.h"
 #include "daemon/runtime/devices.h"
 #include "daemon/runtime/job.h"
 #include "daemon/runtime/programs.h"
@@ -19,13 +20,6 @@
 #include "daemon/runtime/workspace.h"
 
 namespace kiln::daemon {
-
-// The limits on all tenants together.
-struct Caps {
-  Allowance connections{{"max_connections"}, "", 4096};
-  Allowance requests{{"request_memory", Unit::kBytes}, "", int64_t{2} << 30};
-  Allowance programs{{"max_programs"}, "", 16384};
-};
 
 // All that outlasts a call. It is safe from any thread, and every job must end before it does.
 class Runtime {

@@ -8,13 +8,22 @@ fixture of conftest.py:
 
     with fails("OUT_OF_RANGE", "index 7"):
         daemon.run(...)
+
+With tenants, each of which is given a token:
+
+    with Daemon(folder, tenants={"a": {"weight": 3}, "b": {}}) as daemon:
+        daemon.tenant("b").run(...)
 """
 
 import contextlib
+import copy
 import dataclasses
+import hashlib
 import importlib
+import json
 import os
 import re
+import secrets
 import signal
 import subprocess
 import time
@@ -25,7 +34,13 @@ from pathlib import Path
 
 import grpc
 import numpy as np
-from google.protobuf import descriptor_pb2, descriptor_pool, json_format, struct_pb2
+from google.protobuf import (
+    descriptor_pb2,
+    descriptor_pool,
+    json_format,
+    message_factory,
+    struct_pb2,
+)
 from google.protobuf.internal import builder
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -45,7 +60,7 @@ def _descriptors():
     return subprocess.check_output([*command, *(ROOT / "proto/kiln/v1").glob("*.proto")])
 
 
-def _load_protos(*names):
+def _load_protos():
     """What protoc's Python modules would hold. Those run on only some versions of protobuf."""
     modules = {}
     for file in descriptor_pb2.FileDescriptorSet.FromString(_descriptors()).file:
@@ -55,24 +70,43 @@ def _load_protos(*names):
         module = modules[Path(file.name).stem] = types.ModuleType(Path(file.name).stem)
         module.DESCRIPTOR = descriptor_pool.Default().AddSerializedFile(file.SerializeToString())
         builder.BuildTopDescriptorsAndMessages(module.DESCRIPTOR, module.__name__, vars(module))
-    return [modules[name] for name in names]
+    return modules
 
 
-array_pb2, pb, error_pb2, ir_pb2 = _load_protos("array", "compute", "error", "ir")
+_PROTOS = _load_protos()
+array_pb2, pb, error_pb2, ir_pb2 = (_PROTOS[name] for name in ["array", "compute", "error", "ir"])
+SERVICES = [each for file in _PROTOS.values() for each in file.DESCRIPTOR.services_by_name.values()]
 
 
-class ComputeServiceStub:
-    def __init__(self, channel):
-        service = pb.DESCRIPTOR.services_by_name["ComputeService"]
+class Stub:
+    """The calls of a service. Each adds `headers` to its metadata."""
+
+    def __init__(self, channel, service, headers=()):
         for method in service.methods:
             sides = [method.client_streaming, method.server_streaming]
             connect = getattr(channel, "_".join("stream" if side else "unary" for side in sides))
-            request = getattr(pb, method.input_type.name)
-            response = getattr(pb, method.output_type.name)
+            request = message_factory.GetMessageClass(method.input_type)
+            response = message_factory.GetMessageClass(method.output_type)
             path = f"/{service.full_name}/{method.name}"
-            setattr(
-                self, method.name, connect(path, request.SerializeToString, response.FromString)
-            )
+            call = connect(path, request.SerializeToString, response.FromString)
+            setattr(self, method.name, _with_headers(call, headers) if headers else call)
+
+
+def _with_headers(call, headers):
+    def marked(start):
+        return lambda *given, metadata=(), **options: start(
+            *given, metadata=[*headers, *metadata], **options
+        )
+
+    result = marked(call)
+    if hasattr(call, "future"):
+        result.future = marked(call.future)
+    return result
+
+
+class ComputeServiceStub(Stub):
+    def __init__(self, channel, headers=()):
+        super().__init__(channel, pb.DESCRIPTOR.services_by_name["ComputeService"], headers)
 
 
 pb_grpc = types.SimpleNamespace(ComputeServiceStub=ComputeServiceStub)
@@ -209,10 +243,31 @@ def wait_until(condition):
         time.sleep(0.02)
 
 
-class Daemon:
-    """A kilnd under the validation layers. Leaving its `with` block requires a clean exit."""
+def hash_of(token):
+    return "sha256:" + hashlib.sha256(token.encode()).hexdigest()
 
-    def __init__(self, folder, *flags, listen="127.0.0.1:0", stdin=None):
+
+def to_toml(table, name=""):
+    tables = {key: value for key, value in table.items() if isinstance(value, dict)}
+    lines = [f"{key} = {json.dumps(table[key])}\n" for key in table if key not in tables]
+    for key, value in tables.items():
+        lines += [f'[{name}"{key}"]\n', to_toml(value, f'{name}"{key}".')]
+    return "".join(lines)
+
+
+class Daemon:
+    """A kilnd under the validation layers. Leaving its `with` block requires a clean exit.
+
+    `config` is its config file, and `tenants` the tables in it. It calls as the first of them.
+    """
+
+    def __init__(self, folder, *flags, listen="127.0.0.1:0", stdin=None, config=None, tenants=None):
+        self.tokens = {}
+        if config or tenants:
+            self.config_file = Path(folder) / f"kilnd-{uuid.uuid4().hex}.toml"
+            self._config, self._tenants = config or {}, tenants or {}
+            self._write_config()
+            flags = ["--config", self.config_file, *flags]
         self._log = Path(folder) / f"kilnd-{uuid.uuid4().hex}.log"
         command = [BIN / "kilnd", *VALIDATE, "--listen", listen]
         command += ["--metrics-listen", "127.0.0.1:0", *flags]
@@ -228,7 +283,49 @@ class Daemon:
             raise AssertionError(f"kilnd did not start: {line}\n{self.log()}")
         self.address, self.metrics_address = ready.groups()
         self.channel = grpc.insecure_channel(self.address, [("grpc.enable_http_proxy", 0)])
-        self.stub = pb_grpc.ComputeServiceStub(self.channel)
+        self._use(next(iter(self.tokens.values()), None))
+
+    def _write_config(self):
+        tenants = {}
+        for name, settings in self._tenants.items():
+            token = self.tokens.setdefault(name, "kiln_" + secrets.token_hex(32))
+            tenants[name] = {"tokens": [hash_of(token)]} | settings
+        self.config_file.write_text(to_toml(self._config | {"tenants": tenants}))
+
+    def _use(self, token):
+        self.token = token
+        self.headers = [] if token is None else [("authorization", f"Bearer {token}")]
+        self.stub = ComputeServiceStub(self.channel, self.headers)
+
+    def with_token(self, token, channel=None):
+        """The same daemon, called with this token or with None."""
+        view = copy.copy(self)
+        view.channel = channel or self.channel
+        view._use(token)
+        return view
+
+    def tenant(self, name):
+        """The same daemon, called as that tenant."""
+        return self.with_token(self.tokens[name])
+
+    def hang_up(self):
+        """Sends SIGHUP, and gives the line in which the log says how the reload went."""
+        before = len(self.log())
+
+        def outcome():
+            return re.search(r"(not )?reloaded\b.*\n", self.log()[before:])
+
+        self.process.send_signal(signal.SIGHUP)
+        wait_until(outcome)
+        return outcome().group()
+
+    def reload(self, *, config=None, tenants=None):
+        """Replaces what is given. A tenant keeps its token."""
+        self._config = self._config if config is None else config
+        self._tenants = self._tenants if tenants is None else tenants
+        self._write_config()
+        outcome = self.hang_up()
+        assert outcome.startswith("reloaded"), outcome
 
     def __enter__(self):
         return self
