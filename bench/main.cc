@@ -1,4 +1,4 @@
-// kiln-bench: how soon a kernel stops, and how long a large one takes to compile.
+// kiln-bench: the measurements that need the C++ client.
 #include <CLI/CLI.hpp>
 #include <exception>
 #include <iostream>
@@ -7,6 +7,7 @@
 #include <string>
 
 #include "bench/latency.h"
+#include "bench/pipelining.h"
 #include "client/cli/local_daemon.h"
 #include "kiln/kiln.h"
 
@@ -18,6 +19,7 @@ struct Flags {
   std::string device;
   bool stopping = false;
   std::optional<int> statements;
+  std::optional<int> launches;
 };
 
 Device ChosenDevice(const Client& client, const std::string& wanted) {
@@ -32,12 +34,15 @@ Device ChosenDevice(const Client& client, const std::string& wanted) {
 }
 
 void RunAll(const Flags& flags) {
+  std::optional<EchoServer> echo;
+  if (flags.launches) echo.emplace(flags.server.empty() || flags.server.starts_with("unix:"));
   std::optional<cli::LocalDaemon> local;
   if (flags.server.empty()) local.emplace(std::stop_token());
   const Client client(local ? local->address() : flags.server, {.device = flags.device});
   const Device device = ChosenDevice(client, flags.device);
   if (flags.stopping) MeasureStopping(client, device.gpu ? 1 << 20 : 1 << 12);
   if (flags.statements) MeasureCompiling(client, *flags.statements);
+  if (flags.launches) MeasurePipelining(client, *echo, *flags.launches);
 }
 
 }  // namespace
@@ -45,7 +50,7 @@ void RunAll(const Flags& flags) {
 
 int main(int argc, char** argv) try {
   kiln::bench::Flags flags;
-  CLI::App app("Times stopping and compiling. bench/table.py measures the speed of kernels.");
+  CLI::App app("Times what a client sees. bench/table.py measures the speed of kernels.");
   app.add_option("--server", flags.server, "A daemon to use, instead of starting a private one");
   app.add_option("--device", flags.device, "A device's name or UUID");
   CLI::App* figures = app.add_option_group("Figures")->require_option();
@@ -54,6 +59,11 @@ int main(int argc, char** argv) try {
       ->add_option("--compiling", flags.statements,
                    "Time compiling a kernel of this many statements, and ten times that")
       ->check(CLI::Range(4, 10000));
+  figures
+      ->add_option(
+          "--pipelining", flags.launches,
+          "Time this many tiny launches in a row, and a launch with the read of its result")
+      ->check(CLI::Range(1, 10'000'000));
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

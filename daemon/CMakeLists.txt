@@ -22,6 +22,10 @@ kiln_library(kiln_runtime PRECOMPILE proto
   LINK kiln_backends kiln_codegen kiln_frontend kiln_log kiln_plan absl::any_invocable absl::cleanup
        absl::cord absl::log OpenSSL::Crypto prometheus-cpp::pull utf8_range::utf8_validity)
 
+target_sources(kiln_runtime PRIVATE
+  runtime/batcher.cc runtime/execute_call.cc runtime/operation.cc runtime/outbox.cc
+  runtime/precedence.cc runtime/stream_log.cc)
+
 kiln_library(kiln_config_file
   SOURCES config_file.cc units.cc
   LINK kiln_credentials kiln_log tomlplusplus::tomlplusplus)

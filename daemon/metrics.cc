@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "daemon/errors.h"
@@ -36,6 +37,26 @@ prometheus::Labels LabelsOf(const Account& account, prometheus::Labels labels = 
   labels.emplace("tenant", account.tenant);
   return labels;
 }
+
+// Remembers where some series are. A family takes longer to find one than a small run takes in all.
+template <typename Series>
+class Shortcuts {
+ public:
+  // `labels` tell the series apart, and are few.
+  template <typename Add>
+  Series Find(std::initializer_list<std::string_view> labels, const Add& add) {
+    const std::scoped_lock lock(mutex_);
+    key_.clear();
+    for (const std::string_view label : labels) key_.append(label).push_back('\0');
+    const auto found = series_.find(key_);
+    return (found != series_.end() ? found : series_.emplace(key_, add()).first)->second;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::string key_;
+  absl::flat_hash_map<std::string, Series> series_;
+};
 
 }  // namespace
 
@@ -89,6 +110,11 @@ struct Metrics::Families {
   Gauges& reloaded = Gauge("kiln_config_last_reload_successful", "0 if the file is not in force.");
   Gauges& build = Gauge("kiln_build_info", "Always 1; the label has the version.");
 
+  Shortcuts<LaunchMeter> launch_meters;
+  Shortcuts<std::pair<prometheus::Counter*, prometheus::Histogram*>> run_meters;
+  Shortcuts<prometheus::Histogram*> queue_waits;
+  Shortcuts<prometheus::Counter*> lookup_counts;
+
   std::mutex mutex;
   // By tenant.
   std::map<std::string, absl::flat_hash_set<std::pair<std::string, std::string>>> choices;
@@ -115,17 +141,26 @@ LaunchMeter Metrics::ForKernel(const Account& account, const std::string& kernel
     if (known.size() < kMaxKernelNames) known.insert(name);
     if (!known.contains(name)) name = "other";
   }
-  const prometheus::Labels labels = LabelsOf(account, {{"kernel", name}});
-  return {families_->launches.Add(labels), InSeconds(families_->launch_duration, labels)};
+  return families_->launch_meters.Find({account.device, account.tenant, name}, [&] {
+    const prometheus::Labels labels = LabelsOf(account, {{"kernel", name}});
+    return LaunchMeter(families_->launches.Add(labels),
+                       InSeconds(families_->launch_duration, labels));
+  });
 }
 
 void Metrics::CountRun(const std::string& tenant, absl::StatusCode code, double seconds) {
-  families_->runs.Add({{"tenant", tenant}, {"status", absl::StatusCodeToString(code)}}).Increment();
-  InSeconds(families_->run_duration, {{"tenant", tenant}}).Observe(seconds);
+  const std::string status = absl::StatusCodeToString(code);
+  const auto [count, duration] = families_->run_meters.Find({tenant, status}, [&] {
+    return std::pair(&families_->runs.Add({{"tenant", tenant}, {"status", status}}),
+                     &InSeconds(families_->run_duration, {{"tenant", tenant}}));
+  });
+  count->Increment();
+  duration->Observe(seconds);
 }
 
 void Metrics::ObserveQueueWait(const Account& account, double seconds) {
-  InSeconds(families_->queue_wait, LabelsOf(account)).Observe(seconds);
+  const auto add = [&] { return &InSeconds(families_->queue_wait, LabelsOf(account)); };
+  families_->queue_waits.Find({account.device, account.tenant}, add)->Observe(seconds);
 }
 
 void Metrics::CountTransfer(const Account& account, const char* direction, int64_t bytes) {
@@ -165,7 +200,9 @@ void Metrics::CountTuning(const Account& account, const std::string& kernel,
 }
 
 void Metrics::CountLookup(const char* cache, bool hit) {
-  families_->lookups.Add({{"cache", cache}, {"result", hit ? "hit" : "miss"}}).Increment();
+  const char* result = hit ? "hit" : "miss";
+  const auto add = [&] { return &families_->lookups.Add({{"cache", cache}, {"result", result}}); };
+  families_->lookup_counts.Find({cache, result}, add)->Increment();
 }
 
 void Metrics::CountDiskLookup(const char* kind, bool hit) {

@@ -6,45 +6,38 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/src/connection.h"
+#include "client/src/pipeline.h"
 #include "client/src/state.h"
 #include "client/src/wire.h"
 
 namespace kiln {
 namespace internal {
 
-ArrayState::ArrayState(std::shared_ptr<Connection> connection, std::string_view name, Dtype dtype,
-                       Shape shape)
-    : connection(std::move(connection)),
-      owned(name.empty()),
-      name(owned ? UniqueName("array") : WireText(name)),
-      dtype(dtype),
-      shape(std::move(shape)) {}
-
-ArrayState::~ArrayState() {
-  if (owned) connection->DiscardArray(name);
-}
-
 void ArrayState::Upload(std::span<const std::byte> bytes, const Limits& limits) const {
+  if (UploadIfSmall(bytes, limits)) return;
+  connection->pipeline().Settle(name, Use::kReplace, limits);
+  connection->pipeline().AwaitDeletions(limits);
   v1::UploadRequest request;
   request.set_name(name);
-  Describe(dtype, shape, request);
+  Describe(dtype(), shape(), request);
   connection->Upload(std::move(request), bytes, limits);
 }
 
 void ArrayState::Download(std::span<std::byte> destination, const Limits& limits) const {
-  RequireBytes(destination.size(), dtype, shape);
+  const std::optional<HostArray> small = DownloadIfSmall(limits);
+  RequireBytes(destination.size(), dtype(), shape());
+  if (small) {
+    std::ranges::copy(small->bytes(), destination.begin());
+    return;
+  }
+  connection->pipeline().Settle(name, Use::kRead, limits);
   v1::DownloadRequest request;
   request.set_name(name);
   request.set_raw(true);
   const auto responses = connection->Download(request, limits);
   for (v1::DownloadResponse response; responses->Next(response);) {
     const v1::ArrayChunk& chunk = response.array();
-    if (FromWire(chunk.dtype()) != dtype || FromWire(chunk.shape()) != shape) {
-      throw Error(
-          Code::kFailedPrecondition, "ARRAY_REPLACED",
-          absl::StrCat(name, " was ", ToString(shape), Name(dtype), ", but has been replaced by ",
-                       ToString(FromWire(chunk.shape())), Name(FromWire(chunk.dtype()))));
-    }
+    RequireType(FromWire(chunk.dtype()), FromWire(chunk.shape()));
     TakeChunk(chunk, destination);
   }
   if (!destination.empty()) throw ProtocolError(absl::StrCat("only part of ", name));
@@ -53,11 +46,16 @@ void ArrayState::Download(std::span<std::byte> destination, const Limits& limits
 }  // namespace internal
 
 const std::string& AnyArray::name() const { return state_->name; }
-Dtype AnyArray::dtype() const { return state_->dtype; }
-size_t AnyArray::rank() const { return state_->shape.rank(); }
-const Shape& AnyArray::shape() const { return state_->shape; }
+Dtype AnyArray::dtype() const { return state_->dtype(); }
+size_t AnyArray::rank() const { return state_->rank(); }
+const Shape& AnyArray::shape() const { return state_->shape(); }
+
+std::optional<HostArray> AnyArray::DownloadIfSmall(const CallOptions& options) const {
+  return state_->DownloadIfSmall({options.timeout, options.stop});
+}
 
 HostArray AnyArray::ToHost(const CallOptions& options) const {
+  if (std::optional<HostArray> small = DownloadIfSmall(options)) return *std::move(small);
   HostArray array(dtype(), shape());
   DownloadBytes(array.mutable_bytes(), options);
   return array;
@@ -71,6 +69,10 @@ Client::Client(std::string_view address, const ClientOptions& options)
     : connection_(std::make_shared<internal::Connection>(address, options)) {}
 
 const std::string& Client::workspace() const { return connection_->workspace(); }
+
+void Client::Wait(const CallOptions& options) const {
+  connection_->pipeline().AwaitAll({options.timeout, options.stop});
+}
 
 DeviceList Client::Devices(const CallOptions& options) const {
   const v1::ListDevicesResponse response =
@@ -101,15 +103,14 @@ AnyArray Client::UploadBytes(std::span<const std::byte> bytes, Dtype dtype, cons
 
 AnyArray Client::Zeros(Dtype dtype, const Shape& shape, const ArrayOptions& options) const {
   AnyArray array(std::make_shared<internal::ArrayState>(connection_, options.name, dtype, shape));
-  v1::CreateArrayRequest request;
-  request.set_name(array.name());
-  internal::Describe(dtype, shape, request);
-  connection_->CreateArray(request, {options.timeout, options.stop});
+  array.state().Zero({options.timeout, options.stop});
   return array;
 }
 
 AnyArray Client::Find(std::string_view name, const CallOptions& options) const {
-  const v1::ListArraysResponse response = connection_->ListArrays({options.timeout, options.stop});
+  const internal::Limits limits(options.timeout, options.stop);
+  connection_->pipeline().Settle(std::string(name), internal::Use::kRead, limits);
+  const v1::ListArraysResponse response = connection_->ListArrays(limits);
   for (const v1::ArrayInfo& info : response.arrays()) {
     if (info.name() != name) continue;
     return AnyArray(std::make_shared<internal::ArrayState>(

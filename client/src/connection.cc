@@ -3,6 +3,8 @@
 #include <grpcpp/grpcpp.h>
 
 #include <algorithm>
+#include <array>
+#include <charconv>
 #include <format>
 #include <functional>
 #include <random>
@@ -10,6 +12,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "client/src/pipeline.h"
 #include "common/credentials.h"
 #include "kiln/error.h"
 #include "kiln/v1/compute.grpc.pb.h"
@@ -42,6 +45,39 @@ std::string_view InnermostCause(std::string_view message) {
   return colon == std::string_view::npos ? message : message.substr(colon + 2);
 }
 
+Error ErrorOfStatus(const grpc::Status& status, std::string_view address) {
+  const auto code = static_cast<Code>(status.error_code());
+  if (std::string reason = ReasonOf(status); !reason.empty()) {
+    return {code, std::move(reason), status.error_message()};
+  }
+  if (code == Code::kUnavailable) {
+    return {code, "CONNECTION_LOST",
+            absl::StrCat("lost the connection to the daemon at ", address, ": ",
+                         InnermostCause(status.error_message()))};
+  }
+  std::string message = status.error_message();
+  if (code == Code::kCancelled) message = "the call was cancelled";
+  if (code == Code::kDeadlineExceeded) message = "the deadline passed before the call finished";
+  return {code, std::string(kiln::Name(code)), message};
+}
+
+// No other client will pick it.
+std::string UniqueWorkspaceName() {
+  std::random_device random;
+  return std::format("client-{:08x}{:08x}{:08x}", random(), random(), random());
+}
+
+// Short, because a string of up to 15 bytes needs no allocation, and each launch copies its names.
+std::string InBase36(uint64_t number) {
+  std::array<char, 13> digits{};
+  return {digits.data(), std::to_chars(digits.begin(), digits.end(), number, 36).ptr};
+}
+
+std::string UniqueArrayPrefix() {
+  std::random_device random;
+  return InBase36(std::uniform_int_distribution<uint64_t>(0, uint64_t{1} << 46U)(random)) + "-";
+}
+
 std::string WithPort(std::string_view address) {
   if (absl::StrContains(address, ':') && !address.ends_with(']')) return std::string(address);
   return absl::StrCat(address, kDefaultAddress.substr(kDefaultAddress.find(':')));
@@ -66,12 +102,21 @@ Limits::Limits(Timeout timeout, std::stop_token stop) : stop(std::move(stop)) {
   }
 }
 
-std::string UniqueName(std::string_view prefix) {
-  std::random_device random;
-  return std::format("{}-{:08x}{:08x}{:08x}", prefix, random(), random(), random());
-}
-
 struct Connection::Stubs {
+  explicit Stubs(const Dialer& dialer) : channel(dialer.Open(Arguments())), compute(channel) {}
+
+  static grpc::ChannelArguments Arguments() {
+  grpc::ChannelArguments arguments;
+  // Diagnostics and generated code come in one message.
+  arguments.SetMaxReceiveMessageSize(-1);
+  // `http_proxy` is set for the web, and would catch even loopback addresses.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // A new client tries at once, whatever back-off an earlier one had reached.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+    return arguments;
+  }
+
+  std::shared_ptr<grpc::Channel> channel;
   v1::ComputeService::Stub compute;
 };
 
@@ -91,20 +136,7 @@ class Connection::Call {
   }
 
   void Require(const grpc::Status& status) const {
-    if (status.ok()) return;
-    const auto code = static_cast<Code>(status.error_code());
-    if (std::string reason = ReasonOf(status); !reason.empty()) {
-      throw Error(code, std::move(reason), status.error_message());
-    }
-    if (code == Code::kUnavailable) {
-      throw Error(code, "CONNECTION_LOST",
-                  absl::StrCat("lost the connection to the daemon at ", address_, ": ",
-                               InnermostCause(status.error_message())));
-    }
-    std::string message = status.error_message();
-    if (code == Code::kCancelled) message = "the call was cancelled";
-    if (code == Code::kDeadlineExceeded) message = "the deadline passed before the call finished";
-    throw Error(code, std::string(kiln::Name(code)), message);
+    if (!status.ok()) throw ErrorOfStatus(status, address_);
   }
 
  private:
@@ -147,20 +179,15 @@ Connection::Connection(std::string_view address, const ClientOptions& options)
       dialer_(address_,
               options.credentials ? *options.credentials : Credentials::FromEnvironment()),
       options_(options),
-      workspace_(options.workspace.empty() ? UniqueName("client") : options.workspace) {
+      workspace_(options.workspace.empty() ? UniqueWorkspaceName() : options.workspace),
+      array_prefix_(UniqueArrayPrefix()),
+      pipeline_(std::make_unique<Pipeline>(*this)) {
   RequireWorkspaceName(workspace_);
   if (address.empty() || address.starts_with("http://") || address.starts_with("https://")) {
     throw Error(Code::kInvalidArgument, "BAD_ADDRESS",
                 absl::StrCat("'", address, "' is not an address: write HOST:PORT or unix:PATH"));
   }
-  grpc::ChannelArguments arguments;
-  // Diagnostics and generated code come in one message.
-  arguments.SetMaxReceiveMessageSize(-1);
-  // `http_proxy` is set for the web, and would catch even loopback addresses.
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  // A new client tries at once, whatever back-off an earlier one had reached.
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  stubs_ = std::make_unique<Stubs>(v1::ComputeService::Stub(dialer_.Open(arguments)));
+  stubs_ = std::make_unique<Stubs>(dialer_);
 
   const Limits limits(options.connect_timeout, options.stop);
   Call call(*this, limits);
@@ -183,6 +210,8 @@ Connection::Connection(std::string_view address, const ClientOptions& options)
 }
 
 Connection::~Connection() {
+  if (!options_.workspace.empty()) pipeline_->Drain();
+  pipeline_.reset();
   if (!opened_ || !options_.workspace.empty()) return;
   Call call(*this, Limits(kCleanupTimeout, {}));
   v1::CloseWorkspaceResponse response;
@@ -191,18 +220,49 @@ Connection::~Connection() {
 
 void Connection::OpenWorkspace(const Limits& limits) {
   // Two threads may both get past this, and opening twice is harmless.
-  if (opened_) return;
+  if (!opened_) Open(*stubs_, limits);
+}
+
+void Connection::Open(Stubs& stubs, const Limits& limits) {
   v1::OpenWorkspaceRequest request;
   request.set_device(options_.device);
   if (options_.lease) request.mutable_lease()->set_seconds(options_.lease->count());
   Call call(*this, limits);
   call.Name(workspace_);
   v1::OpenWorkspaceResponse response;
-  call.Require(stubs_->compute.OpenWorkspace(call.context(), request, &response));
+  call.Require(stubs.compute.OpenWorkspace(call.context(), request, &response));
+  pipeline_->KeepLease(std::chrono::duration<double>(
+      static_cast<double>(response.lease().seconds()) + 1e-9 * response.lease().nanos()));
   opened_ = true;
 }
 
+std::string Connection::NewArrayName() { return array_prefix_ + InBase36(arrays_++); }
+
+std::shared_ptr<Link> Connection::MakeLink(Link::Listener& listener, bool again,
+                                           const Limits* limits, std::string& loss) {
+  // The old channel may be waiting out a back-off, and fails every call until then.
+  std::optional<Stubs> fresh;
+  Stubs& stubs = again ? fresh.emplace(dialer_) : *stubs_;
+  if (limits != nullptr) OpenWorkspace(*limits);
+  if (limits != nullptr && again) {
+    Call call(*this, *limits);
+    v1::ListArraysResponse arrays;
+    const grpc::Status status = stubs.compute.ListArrays(call.context(), {}, &arrays);
+    if (ReasonOf(status).starts_with("WORKSPACE_")) {
+      loss = status.error_message();
+      Open(stubs, *limits);
+    } else {
+      call.Require(status);
+    }
+  }
+  const auto explain = [this](const grpc::Status& status) {
+    return ErrorOfStatus(status, address_);
+  };
+  return Link::Make(stubs.channel, workspace_, explain, listener);
+}
+
 v1::ListDevicesResponse Connection::ListDevices(const Limits& limits) {
+  pipeline_->AwaitDeletions(limits);
   Call call(*this, limits);
   v1::ListDevicesResponse response;
   call.Require(stubs_->compute.ListDevices(call.context(), {}, &response));
@@ -223,14 +283,8 @@ std::unique_ptr<Responses<v1::RunResponse>> Connection::Run(const v1::RunRequest
       [&](grpc::ClientContext* context) { return stubs_->compute.Run(context, request); });
 }
 
-void Connection::CreateArray(const v1::CreateArrayRequest& request, const Limits& limits) {
-  OpenWorkspace(limits);
-  Call call(*this, limits);
-  v1::CreateArrayResponse response;
-  call.Require(stubs_->compute.CreateArray(call.context(), request, &response));
-}
-
 v1::ListArraysResponse Connection::ListArrays(const Limits& limits) {
+  pipeline_->AwaitDeletions(limits);
   OpenWorkspace(limits);
   Call call(*this, limits);
   v1::ListArraysResponse response;
@@ -261,15 +315,6 @@ std::unique_ptr<Responses<v1::DownloadResponse>> Connection::Download(
   return std::make_unique<StreamingCall<v1::DownloadResponse>>(
       *this, limits,
       [&](grpc::ClientContext* context) { return stubs_->compute.Download(context, request); });
-}
-
-void Connection::DiscardArray(const std::string& name) {
-  if (!opened_) return;
-  v1::DeleteArrayRequest request;
-  request.set_name(name);
-  Call call(*this, Limits(kCleanupTimeout, {}));
-  v1::DeleteArrayResponse response;
-  stubs_->compute.DeleteArray(call.context(), request, &response);
 }
 
 }  // namespace kiln::internal

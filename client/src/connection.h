@@ -11,11 +11,14 @@
 #include <string_view>
 
 #include "client/src/dialer.h"
+#include "client/src/link.h"
 #include "kiln/call.h"
 #include "kiln/client.h"
 #include "kiln/v1/compute.pb.h"
 
 namespace kiln::internal {
+
+class Pipeline;
 
 // What ends an operation early. The clock starts once, however many calls the operation takes.
 struct Limits {
@@ -44,22 +47,27 @@ class Connection {
   const std::string& device() const { return options_.device; }
   const std::string& workspace() const { return workspace_; }
 
+  Pipeline& pipeline() const { return *pipeline_; }
+  // One that no other array of the workspace has.
+  std::string NewArrayName();
+
   // The client's own workspace is opened only when an array needs it.
   void OpenWorkspace(const Limits& limits);
+  // A stream for the pipeline; `again` if it has had one. With `limits`, this first opens the
+  // workspace, and if that had been open and was gone, says in `loss` how it was told so.
+  std::shared_ptr<Link> MakeLink(Link::Listener& listener, bool again, const Limits* limits,
+                                 std::string& loss);
 
   v1::ListDevicesResponse ListDevices(const Limits& limits);
   v1::CompileResponse Compile(const v1::CompileRequest& request, const Limits& limits);
   std::unique_ptr<Responses<v1::RunResponse>> Run(const v1::RunRequest& request,
                                                   const Limits& limits);
 
-  void CreateArray(const v1::CreateArrayRequest& request, const Limits& limits);
   v1::ListArraysResponse ListArrays(const Limits& limits);
   // `request` names and describes the array.
   void Upload(v1::UploadRequest request, std::span<const std::byte> data, const Limits& limits);
   std::unique_ptr<Responses<v1::DownloadResponse>> Download(const v1::DownloadRequest& request,
                                                             const Limits& limits);
-  // For destructors: it waits only briefly and ignores failure, as the lease frees what is left.
-  void DiscardArray(const std::string& name);
 
  private:
   struct Stubs;
@@ -67,15 +75,17 @@ class Connection {
   template <typename Response>
   class StreamingCall;
 
+  void Open(Stubs& stubs, const Limits& limits);
+
   std::string address_;
   Dialer dialer_;
   ClientOptions options_;
   std::string workspace_;
   std::atomic<bool> opened_ = false;
   std::unique_ptr<Stubs> stubs_;
+  std::string array_prefix_;
+  std::atomic<uint64_t> arrays_ = 0;
+  std::unique_ptr<Pipeline> pipeline_;
 };
-
-// A name that no other client will pick.
-std::string UniqueName(std::string_view prefix);
 
 }  // namespace kiln::internal

@@ -110,6 +110,11 @@ Dialer::Dialer(std::string address, const Credentials& credentials)
 
 std::shared_ptr<grpc::Channel> Dialer::Open(grpc::ChannelArguments arguments) const {
   if (tls_ && !server_name_.empty()) arguments.SetSslTargetNameOverride(server_name_);
+  // So that a call ends if the daemon's machine has gone, and routers keep a silent one's path.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 20'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 20'000);
+  arguments.SetInt("grpc.http2.ping_timeout_ms", 20'000);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   return grpc::CreateCustomChannel(address_, credentials_, arguments);
 }
 

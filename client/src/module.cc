@@ -47,20 +47,13 @@ std::vector<std::string> WarningsOf(const v1::CompileResponse& response) {
 }
 
 // Other text cannot travel in a request, so the daemon could not say what is wrong with it.
-void RequireUtf8(const internal::ModuleState& module) {
-  const std::string_view source = module.source;
+void RequireUtf8(std::string_view source, std::string_view file_name) {
   const size_t valid = utf8_range::SpanStructurallyValid(source);
   if (valid == source.size()) return;
   throw Error(Code::kInvalidArgument, "COMPILE_ERROR",
-              absl::StrCat(module.file_name.empty() ? "source" : module.file_name, ":",
+              absl::StrCat(file_name.empty() ? "source" : file_name, ":",
                            1 + std::ranges::count(source.substr(0, valid), '\n'),
                            ": error: this line is not valid UTF-8; save the source as UTF-8"));
-}
-
-v1::CompileRequest RequestFor(const internal::ModuleState& module) {
-  v1::CompileRequest request;
-  module.Attach(request);
-  return request;
 }
 
 Module Complete(std::shared_ptr<internal::ModuleState> module,
@@ -78,11 +71,11 @@ Module Complete(std::shared_ptr<internal::ModuleState> module,
 Module Client::Compile(std::string_view source, const CompileOptions& options) const {
   auto module = std::make_shared<internal::ModuleState>();
   module->connection = connection_;
-  module->source = source;
-  module->file_name = internal::WireText(options.file_name);
-  RequireUtf8(*module);
+  module->definition->set_source(source);
+  module->definition->set_file_name(internal::WireText(options.file_name));
+  RequireUtf8(source, module->definition->file_name());
   const v1::CompileResponse response =
-      connection_->Compile(RequestFor(*module), {options.timeout, options.stop});
+      connection_->Compile(*module->definition, {options.timeout, options.stop});
   return Complete(std::move(module), response);
 }
 
@@ -135,18 +128,19 @@ Module Client::Load(const ModuleImage& image, const CallOptions& options) const 
   if (slot->module) return *slot->module;
   auto module = std::make_shared<internal::ModuleState>();
   module->connection = connection_;
-  if (!module->ir.emplace().ParseFromString(image.ir())) {
+  if (!module->definition->mutable_ir()->ParseFromString(image.ir())) {
     throw Error(Code::kInvalidArgument, "BAD_MODULE",
                 "the image is not a serialised kiln.v1.Module");
   }
-  const v1::CompileResponse response = connection_->Compile(RequestFor(*module), limits);
+  const v1::CompileResponse response = connection_->Compile(*module->definition, limits);
   return slot->module.emplace(Complete(std::move(module), response));
 }
 
 Module Client::Library(const CallOptions& options) const {
   auto module = std::make_shared<internal::ModuleState>();
   module->connection = connection_;
-  module->file_name = "std";
+  module->definition->set_source("");
+  module->definition->set_file_name("std");
   v1::CompileRequest request;
   request.set_entry("std");
   return Complete(std::move(module),
@@ -193,7 +187,7 @@ const Signature& internal::ModuleState::Find(std::string_view entry, const Limit
 
 std::vector<Artifact> Module::Emit(std::string_view entry, CodeFormat format,
                                    const Generics& generics, const CallOptions& options) const {
-  v1::CompileRequest request = RequestFor(*state_);
+  v1::CompileRequest request = *state_->definition;
   request.set_emit(static_cast<v1::Emit>(format));
   request.set_entry(signature(entry, options).name);
   request.set_device(internal::WireText(state_->connection->device()));

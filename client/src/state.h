@@ -16,30 +16,62 @@
 
 namespace kiln::internal {
 
-struct ArrayState {
+struct Pending;
+
+class ArrayState {
+ public:
   // With no name, the array gets one and is deleted with this object.
   ArrayState(std::shared_ptr<Connection> connection, std::string_view name, Dtype dtype,
              Shape shape);
+  // An output that `origin` is to create. What is not given here, that call will tell.
+  ArrayState(std::shared_ptr<Connection> connection, std::shared_ptr<Pending> origin,
+             std::optional<Dtype> dtype, std::optional<size_t> rank);
   ArrayState(const ArrayState&) = delete;
   ArrayState& operator=(const ArrayState&) = delete;
   ~ArrayState();
 
+  // Nothing if it would take a wait.
+  std::optional<Dtype> known_dtype() const { return dtype_; }
+  Dtype dtype() const { return dtype_ ? *dtype_ : Type().dtype; }
+  size_t rank() const { return rank_ ? *rank_ : shape().rank(); }
+  const Shape& shape() const { return Type().shape; }
+
+  // These are pipelined, and do nothing for an array that is large. Making an array waits only if it
+  // has a name, as it may then outlast every call that could tell of a failure.
+  void Zero(const Limits& limits) const;
+  bool UploadIfSmall(std::span<const std::byte> bytes, const Limits& limits) const;
+  std::optional<HostArray> DownloadIfSmall(const Limits& limits) const;
+  // Throws unless they are the handle's.
+  void RequireType(Dtype dtype, const Shape& shape) const;
+
   void Upload(std::span<const std::byte> bytes, const Limits& limits) const;
   void Download(std::span<std::byte> destination, const Limits& limits) const;
 
-  std::shared_ptr<Connection> connection;
-  bool owned;
-  std::string name;
-  Dtype dtype;
-  Shape shape;
+  const std::shared_ptr<Connection> connection;
+  const bool owned;
+  const std::string name;
+
+ private:
+  struct Described {
+    Dtype dtype;
+    Shape shape;
+  };
+
+  const Described& Type() const;
+  void Make(v1::Operation operation, const Limits& limits) const;
+
+  const std::shared_ptr<Pending> origin_;
+  const std::optional<Dtype> dtype_;
+  const std::optional<size_t> rank_;
+  mutable std::mutex mutex_;
+  mutable std::optional<Described> type_;
 };
 
 struct ModuleState {
   std::shared_ptr<Connection> connection;
-  // It was sent either as `ir` or as `source`.
-  std::optional<v1::Module> ir;
-  std::string source;
-  std::string file_name;
+  // Its `ir`, or its `source` and `file_name`. Launches share it, as they must not hold the
+  // connection.
+  std::shared_ptr<v1::CompileRequest> definition = std::make_shared<v1::CompileRequest>();
   std::string id;
   std::vector<Signature> signatures;
   std::vector<std::string> warnings;
@@ -47,11 +79,11 @@ struct ModuleState {
   // Puts the module itself in a request, in place of its id.
   template <typename Request>
   void Attach(Request& request) const {
-    if (ir) {
-      *request.mutable_ir() = *ir;
+    if (definition->has_ir()) {
+      *request.mutable_ir() = definition->ir();
     } else {
-      request.set_source(source);
-      request.set_file_name(file_name);
+      request.set_source(definition->source());
+      request.set_file_name(definition->file_name());
     }
   }
 

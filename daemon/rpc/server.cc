@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "daemon/rpc/execute_reactor.h"
 #include "daemon/rpc/reactors.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/health_check_service_interface.h"
@@ -21,12 +22,12 @@ constexpr int kMaxRequestBytes = 64 << 20;
 constexpr auto kFarewell = std::chrono::seconds(1);
 
 using Stubs = v1::ComputeService;
-using RawService = Stubs::WithRawCallbackMethod_ListDevices<
-    Stubs::WithRawCallbackMethod_Compile<Stubs::WithRawCallbackMethod_Run<
-        Stubs::WithRawCallbackMethod_OpenWorkspace<Stubs::WithRawCallbackMethod_CloseWorkspace<
-            Stubs::WithRawCallbackMethod_CreateArray<Stubs::WithRawCallbackMethod_ListArrays<
-                Stubs::WithRawCallbackMethod_DeleteArray<Stubs::WithRawCallbackMethod_Upload<
-                    Stubs::WithRawCallbackMethod_Download<Stubs::Service>>>>>>>>>>;
+using RawService = Stubs::WithRawCallbackMethod_ListDevices<Stubs::WithRawCallbackMethod_Compile<
+    Stubs::WithRawCallbackMethod_Run<Stubs::WithRawCallbackMethod_OpenWorkspace<
+        Stubs::WithRawCallbackMethod_CloseWorkspace<Stubs::WithRawCallbackMethod_CreateArray<
+            Stubs::WithRawCallbackMethod_ListArrays<Stubs::WithRawCallbackMethod_DeleteArray<
+                Stubs::WithRawCallbackMethod_Upload<Stubs::WithRawCallbackMethod_Download<
+                    Stubs::WithRawCallbackMethod_Execute<Stubs::Service>>>>>>>>>>>;
 
 class Service : public RawService {
  public:
@@ -35,6 +36,8 @@ class Service : public RawService {
   using Unary = grpc::ServerUnaryReactor;
 
   explicit Service(const Serving& serving) : serving_(serving) {}
+
+  const Serving& serving() const { return serving_; }
 
   Unary* ListDevices(Context* context, const Bytes* request, Bytes* response) override {
     return Start(new UnaryReactor(serving_, *context, daemon::ListDevices, *request, *response));
@@ -66,6 +69,9 @@ class Service : public RawService {
   grpc::ServerWriteReactor<Bytes>* Download(Context* context, const Bytes* request) override {
     return Start(new WriteReactor(serving_, *context, daemon::Download, *request));
   }
+  grpc::ServerBidiReactor<Bytes, Bytes>* Execute(Context* context) override {
+    return Start(new ExecuteReactor(serving_, *context));
+  }
 
  private:
   template <typename Base>
@@ -93,6 +99,18 @@ std::string EscapeAddress(const std::string& address) {
   return absl::StrReplaceAll(address, {{"%", "%25"}, {"?", "%3F"}, {"#", "%23"}, {" ", "%20"}});
 }
 
+// A client that answers no ping for about as long as it may stall is taken for dead. That ends its
+// calls, and with them their hold on leases.
+void SetKeepalive(grpc::ServerBuilder& builder, Clock::duration stall_timeout) {
+  const auto half = static_cast<int>(std::min(Seconds(stall_timeout), 3600.0) * 500);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, std::max(half, 1000));
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, std::max(half, 5000));
+  builder.AddChannelArgument("grpc.http2.ping_timeout_ms", std::max(half, 5000));
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  // By default gRPC drops a client that pings more than once in five minutes.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5000);
+}
+
 class GrpcServer : public Server {
  public:
   explicit GrpcServer(const Serving& serving) : runtime_(serving.runtime), service_(serving) {}
@@ -102,6 +120,7 @@ class GrpcServer : public Server {
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    SetKeepalive(builder, service_.serving().stall_timeout);
     builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
     builder.AddListeningPort(EscapeAddress(address), std::move(credentials), &port_);
     builder.RegisterService(&service_);

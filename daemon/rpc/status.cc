@@ -3,6 +3,7 @@
 #include <string>
 
 #include "daemon/errors.h"
+#include "daemon/runtime/faults.h"
 #include "kiln/v1/error.pb.h"
 
 namespace kiln::daemon {
@@ -15,15 +16,11 @@ constexpr size_t kTrailerBytes = 2900;
 
 grpc::Status ToGrpc(const absl::Status& status) {
   if (status.ok()) return grpc::Status::OK;
-  v1::ErrorInfo info;
-  info.set_reason(ReasonOf(status));
-  info.set_domain("kiln");
-  for (const auto& [key, value] : DetailsOf(status)) (*info.mutable_metadata())[key] = value;
   v1::ErrorStatus details;
   details.set_code(status.raw_code());
   google::protobuf::Any& any = *details.add_details();
   any.set_type_url("type.googleapis.com/google.rpc.ErrorInfo");
-  any.set_value(info.SerializeAsString());
+  any.set_value(InfoOf(status).SerializeAsString());
 
   // The message travels twice: percent-encoded, and in the details, which are base64. The sum is
   // in thirds of a byte.

@@ -24,6 +24,8 @@ struct Argument {
   // The workspace's name for `resident`, or for an output that the run is to create.
   std::string array_name;
   bool accept_incomplete = false;
+  // That output, once the run has made it.
+  std::shared_ptr<Array> created;
 };
 
 struct Binding {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/runtime/job.h"
+#include "daemon/runtime/lane.h"
 #include "daemon/runtime/runtime.h"
 #include "daemon/runtime/task.h"
 #include "kiln/v1/compute.pb.h"
@@ -20,7 +21,39 @@ Task<> ListDevices(Call& call, v1::ListDevicesRequest& request, v1::ListDevicesR
 Task<> Compile(Call& call, v1::CompileRequest& request, v1::CompileResponse& response);
 Task<> Run(Call& call, v1::RunRequest& request, Sink<v1::RunResponse>& events);
 
+// The steps of a run, which Execute takes too.
+struct Entry {
+  std::shared_ptr<const Module> module;
+  const v1::Signature* signature = nullptr;
+};
+Task<absl::StatusOr<Entry>> FindEntry(Call& call, v1::RunRequest& request);
+// The caller has claimed the arrays. It adds to `done` as far as it gets, and what the run holds is
+// freed by the time it returns. `lane` is null outside a pipeline.
+Task<> RunEntry(Call& call, const Entry& entry, v1::RunRequest& request,
+                Sink<v1::RunResponse>& events, v1::Done& done, Lane* lane);
+void CountRun(const Call& call, const absl::Status& status, const v1::Done& done, double seconds);
+void LogRun(const Job& job, std::string_view entry, const absl::Status& status,
+            const v1::Done& done, double seconds);
+
+// The stream of Execute. Nothing here waits: the job is woken when an answer may have changed.
+class Exchange {
+ public:
+  enum class Input : uint8_t { kNothing, kMessage, kEnd };
+
+  virtual ~Exchange() = default;
+  virtual Input Read(v1::ExecuteRequest& message) = 0;
+  // It cancels the job if the client has read nothing for too long.
+  virtual bool Writing() = 0;
+  // Only while not `Writing`.
+  virtual void Write(const v1::ExecuteResponse& message) = 0;
+  virtual void WakeBy(Clock::time_point time) = 0;
+};
+
+// execute_call.cc
+Task<> Execute(Call& call, Exchange& exchange);
+
 // workspace_calls.cc
+void DescribeArray(const std::string& name, const Array& array, v1::ArrayInfo& info);
 Task<> OpenWorkspace(Call& call, v1::OpenWorkspaceRequest& request,
                      v1::OpenWorkspaceResponse& response);
 Task<> CloseWorkspace(Call& call, v1::CloseWorkspaceRequest& request,

@@ -61,51 +61,77 @@ absl::StatusOr<const v1::Signature*> FindSignature(const Module& module, std::st
   return signature;
 }
 
-// Fills in `done` as far as it gets. What the run holds is freed by the time it returns.
-Task<> RunEntry(Call& call, v1::RunRequest& request, Sink<v1::RunResponse>& events,
-                v1::Done& done) {
-  Programs& programs = call.runtime.programs();
+// A run that is a call of its own.
+Task<> ClaimAndRun(Call& call, v1::RunRequest& request, Sink<v1::RunResponse>& events,
+                   v1::Done& done) {
   KILN_CO_ASSIGN_OR_RETURN(const Charge counted, call.job.owner().quota(Quota::kRuns).Take(1));
-  KILN_CO_ASSIGN_OR_RETURN(Scheduler* const device, ChooseDevice(call, request.device()));
-  Workspace* const workspace = call.workspace.ok() ? call.workspace->get() : nullptr;
+  KILN_CO_ASSIGN_OR_RETURN(const Scheduler* const device, ChooseDevice(call, request.device()));
   done.set_device(device->info().name);
-  Clock::time_point mark = Clock::now();
-  const auto lap = [&] {
-    const Clock::time_point start = std::exchange(mark, Clock::now());
-    return Seconds(mark - start);
-  };
-
-  KILN_CO_ASSIGN_OR_RETURN(const std::shared_ptr<const Module> module,
-                           co_await programs.GetModule(call.job, request));
-  KILN_CO_RETURN_IF_ERROR(module->Summarize(module->diagnostics));
-  KILN_CO_ASSIGN_OR_RETURN(const v1::Signature* const signature,
-                           FindSignature(*module, request.entry()));
-  request.set_entry(signature->name());
-  done.set_compile_seconds(lap());
+  const Clock::time_point start = Clock::now();
+  KILN_CO_ASSIGN_OR_RETURN(const Entry entry, co_await FindEntry(call, request));
+  const Clock::time_point found = Clock::now();
+  done.set_compile_seconds(Seconds(found - start));
 
   std::optional<Workspace::Claim> claim;
-  if (workspace != nullptr) {
-    claim.emplace(*workspace, call.job, FindUses(*signature, request));
+  if (call.workspace.ok()) {
+    claim.emplace(**call.workspace, call.job, FindUses(*entry.signature, request));
     const absl::Status status = co_await claim->Wait();
-    done.set_queue_seconds(lap());
+    done.set_queue_seconds(Seconds(Clock::now() - found));
     KILN_CO_RETURN_IF_ERROR(status);
   }
-  KILN_CO_ASSIGN_OR_RETURN(Binding binding, Bind(*module, *signature, request, workspace));
-  request.clear_values();
-
-  lap();
-  KILN_CO_ASSIGN_OR_RETURN(
-      std::shared_ptr<const Plan> plan,
-      co_await programs.GetPlan(call.job, module, std::move(binding.instance), *device));
-  done.set_compile_seconds(done.compile_seconds() + lap());
-
-  Runner runner(
-      {call.runtime, call.job, *device, workspace, *module, *signature, events, request.raw()},
-      std::move(plan), std::move(binding.arguments));
-  co_return co_await runner.Run(done);
+  co_return co_await RunEntry(call, entry, request, events, done, nullptr);
 }
 
 }  // namespace
+
+Task<absl::StatusOr<Entry>> FindEntry(Call& call, v1::RunRequest& request) {
+  Entry entry;
+  KILN_CO_ASSIGN_OR_RETURN(entry.module,
+                           co_await call.runtime.programs().GetModule(call.job, request));
+  KILN_CO_RETURN_IF_ERROR(entry.module->Summarize(entry.module->diagnostics));
+  KILN_CO_ASSIGN_OR_RETURN(entry.signature, FindSignature(*entry.module, request.entry()));
+  request.set_entry(entry.signature->name());
+  co_return entry;
+}
+
+Task<> RunEntry(Call& call, const Entry& entry, v1::RunRequest& request,
+                Sink<v1::RunResponse>& events, v1::Done& done, Lane* lane) {
+  KILN_CO_ASSIGN_OR_RETURN(Scheduler* const device, ChooseDevice(call, request.device()));
+  done.set_device(device->info().name);
+  Workspace* const workspace = call.workspace.ok() ? call.workspace->get() : nullptr;
+  KILN_CO_ASSIGN_OR_RETURN(Binding binding,
+                           Bind(*entry.module, *entry.signature, request, workspace));
+  request.clear_values();
+
+  const Clock::time_point start = Clock::now();
+  KILN_CO_ASSIGN_OR_RETURN(std::shared_ptr<const Plan> plan,
+                           co_await call.runtime.programs().GetPlan(
+                               call.job, entry.module, std::move(binding.instance), *device));
+  done.set_compile_seconds(done.compile_seconds() + Seconds(Clock::now() - start));
+
+  Runner runner({call.runtime, call.job, *device, workspace, *entry.module, *entry.signature,
+                 events, request.raw(), lane},
+                std::move(plan), std::move(binding.arguments));
+  co_return co_await runner.Run(done);
+}
+
+void CountRun(const Call& call, const absl::Status& status, const v1::Done& done, double seconds) {
+  const std::string& tenant = call.job.tenant();
+  call.runtime.metrics().CountRun(tenant, status.code(), seconds);
+  if (!done.device().empty()) {
+    call.runtime.metrics().ObserveQueueWait({done.device(), tenant}, done.queue_seconds());
+  }
+}
+
+void LogRun(const Job& job, std::string_view entry, const absl::Status& status,
+            const v1::Done& done, double seconds) {
+  LOG(INFO) << "run tenant=" << Quote(job.tenant()) << " workspace=" << Quote(job.workspace())
+            << " entry=" << Quote(entry) << " device=" << Quote(done.device())
+            << " status=" << absl::StatusCodeToString(status.code())
+            << " launches=" << done.launches() << " seconds=" << seconds
+            << " device_seconds=" << done.device_seconds()
+            << (status.ok() ? "" : " error=" + Quote(status.message(), 300));
+}
 
 absl::StatusOr<Scheduler*> ChooseDevice(const Call& call, std::string_view name) {
   KILN_ASSIGN_OR_RETURN(Scheduler* const named, call.runtime.devices().Find(name));
@@ -174,20 +200,10 @@ Task<> Run(Call& call, v1::RunRequest& request, Sink<v1::RunResponse>& events) {
   const Clock::time_point start = Clock::now();
   v1::RunResponse last;
   v1::Done& done = *last.mutable_done();
-  const absl::Status status = co_await RunEntry(call, request, events, done);
-
+  const absl::Status status = co_await ClaimAndRun(call, request, events, done);
   const double seconds = Seconds(Clock::now() - start);
-  const std::string& tenant = call.job.tenant();
-  call.runtime.metrics().CountRun(tenant, status.code(), seconds);
-  if (!done.device().empty()) {
-    call.runtime.metrics().ObserveQueueWait({done.device(), tenant}, done.queue_seconds());
-  }
-  LOG(INFO) << "run tenant=" << Quote(tenant) << " workspace=" << Quote(call.job.workspace())
-            << " entry=" << Quote(request.entry()) << " device=" << Quote(done.device())
-            << " status=" << absl::StatusCodeToString(status.code())
-            << " launches=" << done.launches() << " seconds=" << seconds
-            << " device_seconds=" << done.device_seconds()
-            << (status.ok() ? "" : " error=" + Quote(status.message(), 300));
+  CountRun(call, status, done, seconds);
+  LogRun(call.job, request.entry(), status, done, seconds);
   KILN_CO_RETURN_IF_ERROR(status);
   co_return co_await events.Send(std::move(last));
 }

@@ -80,4 +80,18 @@ absl::Status DescribeFault(const Module& module, const ir::Plan& plan, const ir:
   return status;
 }
 
+std::string MarkOfFailure(std::string_view entry, const absl::Status& status) {
+  return absl::StrCat("a run of ", Abridge(entry, 80), " that writes it ended with ",
+                      absl::StatusCodeToString(status.code()), " (", Abridge(status.message(), 300),
+                      ")");
+}
+
+v1::ErrorInfo InfoOf(const absl::Status& status) {
+  v1::ErrorInfo info;
+  info.set_reason(ReasonOf(status));
+  info.set_domain("kiln");
+  for (const auto& [key, value] : DetailsOf(status)) (*info.mutable_metadata())[key] = value;
+  return info;
+}
+
 }  // namespace kiln::daemon

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -21,5 +22,10 @@ std::string PlaceOfCall(const Module& module, const ir::Plan& plan, const ir::Si
 // The error for a failed kCheck or kAssert.
 absl::Status DescribeFault(const Module& module, const ir::Plan& plan, const ir::Site& site,
                            int64_t index, int64_t extent);
+
+// Why an array is marked that a run of `entry` was to write.
+std::string MarkOfFailure(std::string_view entry, const absl::Status& status);
+
+v1::ErrorInfo InfoOf(const absl::Status& status);
 
 }  // namespace kiln::daemon

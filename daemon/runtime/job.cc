@@ -34,14 +34,38 @@ bool Job::Parking::await_suspend(std::coroutine_handle<> coroutine) const {
   return true;
 }
 
+std::coroutine_handle<> Job::Unpark() {
+  const std::scoped_lock lock(mutex_);
+  woken_ = !parked_;
+  return std::exchange(parked_, nullptr);
+}
+
+void Job::Post(std::coroutine_handle<> coroutine) {
+  if (parent_ == nullptr) return pool_.Post(coroutine);
+  {
+    const std::scoped_lock lock(parent_->mutex_);
+    parent_->woken_children_.push_back(coroutine);
+    if (parent_->woken_children_.size() > 1) return;
+  }
+  parent_->Wake();
+}
+
 void Job::Wake() {
-  std::coroutine_handle<> coroutine;
+  if (const std::coroutine_handle<> coroutine = Unpark()) Post(coroutine);
+}
+
+void Job::Resume() {
+  if (const std::coroutine_handle<> coroutine = Unpark()) coroutine.resume();
+}
+
+bool Job::ResumeChildren() {
+  std::vector<std::coroutine_handle<>> woken;
   {
     const std::scoped_lock lock(mutex_);
-    coroutine = std::exchange(parked_, nullptr);
-    woken_ = !coroutine;
+    woken.swap(woken_children_);
   }
-  if (coroutine) pool_.Post(coroutine);
+  for (const std::coroutine_handle<> coroutine : woken) coroutine.resume();
+  return !woken.empty();
 }
 
 void Job::Cancel(absl::Status reason) {

@@ -52,17 +52,20 @@ class Job : public std::enable_shared_from_this<Job> {
     Job& job;
   };
   struct Yielding : std::suspend_always {
-    void await_suspend(std::coroutine_handle<> coroutine) const { pool.Post(coroutine); }
-    ThreadPool& pool;
+    void await_suspend(std::coroutine_handle<> coroutine) const { job.Post(coroutine); }
+    Job& job;
   };
 
   Job(ThreadPool& pool, Tenant& owner, std::string workspace)
       : pool_(pool), owner_(owner), workspace_(std::move(workspace)) {}
+  // A part of `parent`'s call. It has no turns of its own: it is resumed in the parent's.
+  explicit Job(std::shared_ptr<Job> parent)
+      : pool_(parent->pool_), owner_(parent->owner_), parent_(std::move(parent)) {}
 
   Tenant& owner() const { return owner_; }
   const std::string& tenant() const { return owner_.name(); }
   // The name that the call gave, if any.
-  const std::string& workspace() const { return workspace_; }
+  const std::string& workspace() const { return parent_ ? parent_->workspace_ : workspace_; }
 
   // The device whose loss is to cancel it; null until it has one.
   const Scheduler* device() const { return device_; }
@@ -73,17 +76,25 @@ class Job : public std::enable_shared_from_this<Job> {
   void Cancel(absl::Status reason);
   bool cancelled() const { return cancelled_.load(std::memory_order_relaxed); }
   absl::Status status() const;
+  // A Wake that goes on with the coroutine on this thread. For a child, only in its parent's turn.
+  void Resume();
+  // For the job's own coroutine. False if no child had been woken.
+  bool ResumeChildren();
 
   // Awaiting it waits for the next Wake, unless there has been one since the last time.
   Parking Park() { return {{}, *this}; }
   // Awaiting it lets other jobs have the thread.
-  Yielding Yield() { return {{}, pool_}; }
+  Yielding Yield() { return {{}, *this}; }
   // Waits until `ready` returns true, or fails if the job is cancelled first.
   Task<> Until(absl::FunctionRef<bool()> ready);
 
  private:
+  std::coroutine_handle<> Unpark();
+  void Post(std::coroutine_handle<> coroutine);
+
   ThreadPool& pool_;
   Tenant& owner_;
+  const std::shared_ptr<Job> parent_;
   const std::string workspace_;
   std::atomic<const Scheduler*> device_ = nullptr;
   std::atomic<bool> cancelled_ = false;
@@ -92,6 +103,7 @@ class Job : public std::enable_shared_from_this<Job> {
   absl::Status reason_;
   std::coroutine_handle<> parked_;
   bool woken_ = false;
+  std::vector<std::coroutine_handle<>> woken_children_;
 };
 
 }  // namespace kiln::daemon

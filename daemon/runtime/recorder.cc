@@ -49,11 +49,12 @@ bool SameWork(const backend::Dispatch& a, const backend::Dispatch& b) {
 
 }  // namespace
 
-Recorder::Recorder(Job& job, Scheduler& scheduler, Metrics& metrics, Listener* listener)
+Recorder::Recorder(Job& job, Scheduler& scheduler, Metrics& metrics, Listener* listener, Lane* lane)
     : job_(job),
       scheduler_(scheduler),
       metrics_(metrics),
       listener_(listener),
+      lane_(lane),
       account_{scheduler.info().name, job.tenant()},
       transfer_limit_(std::min(scheduler.info().max_transfer_bytes, kBatchTransferBytes)),
       owner_(uint64_t{job.owner().serial()} << kWorkspaceBitCount) {}
@@ -68,8 +69,9 @@ Task<absl::StatusOr<Storage>> Recorder::Allocate(std::string_view name, ir::DTyp
   storage.buffer = TakeReleased(storage.bytes());
   if (storage.buffer != nullptr) co_return storage;
   auto buffer = scheduler_.Allocate(job_.owner(), storage.bytes());
-  if (absl::IsResourceExhausted(buffer.status()) && !released_.empty()) {
+  if (absl::IsResourceExhausted(buffer.status()) && (!released_.empty() || lane_ != nullptr)) {
     KILN_CO_RETURN_IF_ERROR(co_await Drain());
+    if (lane_ != nullptr) KILN_CO_RETURN_IF_ERROR(co_await lane_->AwaitEarlier());
     buffer = scheduler_.Allocate(job_.owner(), storage.bytes());
   }
   if (!buffer.ok()) {
@@ -195,6 +197,8 @@ Task<> Recorder::Launch(const Program& program, backend::Dispatch dispatch,
       base += groups;
       if (EndsRepeats(dispatch)) KILN_CO_RETURN_IF_ERROR(co_await Flush());
       open_.estimated_seconds += seconds;
+      open_.leads |= speaks || program.code.may_run_long;
+      if (program.code.may_fault && lane_ != nullptr) open_.may_fault.push_back(commands_.size());
       const bool last = base == phases[phase] && phase + 1 == phases.size();
       if (Add(last ? std::exchange(dispatch, {}) : dispatch,
               {Note::Kind::kDispatch, groups, &program, &timing, tally, last})) {
@@ -246,8 +250,12 @@ Task<> Recorder::Flush() {
   if (commands_.empty()) co_return absl::OkStatus();
   while (submitted_.size() >= kBatchesInFlight) KILN_CO_RETURN_IF_ERROR(co_await RetireOldest());
   open_.queued = Clock::now();
-  KILN_CO_ASSIGN_OR_RETURN(open_.submission,
-                           co_await scheduler_.Submit(job_, std::exchange(commands_, {})));
+  if (lane_ != nullptr) {
+    open_.submission = lane_->Submit(std::exchange(commands_, {}), open_);
+  } else {
+    KILN_CO_ASSIGN_OR_RETURN(open_.submission,
+                             co_await scheduler_.Submit(job_, std::exchange(commands_, {})));
+  }
   submitted_.push_back(std::exchange(open_, {}));
   ++batches_;
   std::erase_if(released_, [](const auto& entry) { return entry.second.buffer.expired(); });
@@ -276,29 +284,46 @@ Task<> Recorder::Drain() {
   co_return co_await Wait();
 }
 
+Task<> Recorder::Finish() {
+  open_.last = true;
+  KILN_CO_RETURN_IF_ERROR(co_await Flush());
+  if (lane_ != nullptr) lane_->Recorded();
+  co_return co_await Wait();
+}
+
 Task<> Recorder::Abandon() {
   commands_.clear();
   open_ = {};
-  for (const Batch& batch : submitted_) scheduler_.device().Stop(batch.submission->ticket);
+  for (const Batch& batch : submitted_) {
+    if (lane_ != nullptr) {
+      lane_->Stop(*batch.submission);
+    } else {
+      scheduler_.device().Stop(batch.submission->ticket);
+    }
+  }
   for (const Batch& batch : submitted_) {
     while (!batch.submission->done) co_await job_.Park();
     Measure(batch, false);
   }
   submitted_.clear();
   EndLaunch();
+  // The marks that the job is about to leave must come after those of earlier operations.
+  if (lane_ != nullptr) (co_await lane_->Confirm()).IgnoreError();
   co_return absl::OkStatus();
 }
 
 Task<> Recorder::RetireOldest() {
   const Submission& oldest = *submitted_.front().submission;
   const auto done = [&] { return oldest.done.load(); };
-  if (scheduler_.info().gpu && submitted_.front().estimated_seconds < backend::kPollTime.count()) {
+  if (lane_ == nullptr && scheduler_.info().gpu &&
+      submitted_.front().estimated_seconds < backend::kPollTime.count()) {
     backend::PollBriefly(done);
   }
   KILN_CO_RETURN_IF_ERROR(co_await job_.Until(done));
+  backend::Outcome& outcome = submitted_.front().submission->outcome;
+  if (lane_ != nullptr) outcome.status.Update(co_await lane_->Confirm());
   Batch batch = std::move(submitted_.front());
-  submitted_.pop_front();
-  const backend::Outcome& outcome = oldest.outcome;
+  submitted_.erase(submitted_.begin());
   const bool whole = outcome.status.ok() && !outcome.fault;
   Measure(batch, whole);
   // Delivering may wait for the client, and the next batch must not run on meanwhile.

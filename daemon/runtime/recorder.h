@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -12,6 +11,7 @@
 
 #include "absl/functional/any_invocable.h"
 #include "daemon/metrics.h"
+#include "daemon/runtime/lane.h"
 #include "daemon/runtime/programs.h"
 #include "daemon/runtime/scheduler.h"
 #include "daemon/runtime/workspace.h"
@@ -46,8 +46,9 @@ class Recorder {
     double device_seconds = 0;
   };
 
-  // Only a job that launches needs a listener.
-  Recorder(Job& job, Scheduler& scheduler, Metrics& metrics, Listener* listener = nullptr);
+  // Only a job that launches needs a listener, and only a pipeline's operation has a lane.
+  Recorder(Job& job, Scheduler& scheduler, Metrics& metrics, Listener* listener = nullptr,
+           Lane* lane = nullptr);
 
   const Account& account() const { return account_; }
   const Totals& totals() const { return totals_; }
@@ -85,6 +86,8 @@ class Recorder {
   Task<> Wait();
   // Waits until everything recorded has happened.
   Task<> Drain();
+  // The last Drain. In a pipeline, later operations go on meanwhile, and may join the open batch.
+  Task<> Finish();
   // Drops the open batch, stops the others and waits for them.
   Task<> Abandon();
 
@@ -100,13 +103,11 @@ class Recorder {
     KernelTally* tally = nullptr;
     bool ends_launch = false;
   };
-  struct Batch {
-    std::vector<Note> notes;
+  struct Batch : Lane::Traits {
+    absl::InlinedVector<Note, 1> notes;
     std::vector<Receiver> receivers;
     // They become the owner's once the batch has zeroed them.
     std::vector<std::shared_ptr<backend::Buffer>> taken_over;
-    double estimated_seconds = 0;
-    int64_t transfer_bytes = 0;
     int64_t released_bytes = 0;
     // How often its first command has come again.
     uint32_t repeats = 0;
@@ -141,13 +142,14 @@ class Recorder {
   Scheduler& scheduler_;
   Metrics& metrics_;
   Listener* const listener_;
+  Lane* const lane_;
   const Account account_;
   const int64_t transfer_limit_;
   uint64_t owner_;
 
   std::vector<backend::Command> commands_;
   Batch open_;
-  std::deque<Batch> submitted_;
+  std::vector<Batch> submitted_;
   int64_t batches_ = 0;
   // By their bytes.
   std::multimap<int64_t, Released> released_;

@@ -27,7 +27,7 @@ Runner::Runner(const Setting& setting, std::shared_ptr<const Plan> plan,
     : setting_(setting),
       plan_(std::move(plan)),
       arguments_(std::move(arguments)),
-      recorder_(setting.job, setting.scheduler, setting.runtime.metrics(), this),
+      recorder_(setting.job, setting.scheduler, setting.runtime.metrics(), this, setting.lane),
       interpreter_(plan_->ir, plan_->flat),
       launcher_(setting.runtime, setting.job, setting.scheduler, plan_, interpreter_, recorder_),
       tuner_(std::make_shared<Tuner>(setting.runtime, setting.job, setting.scheduler, plan_)),
@@ -37,6 +37,10 @@ Task<> Runner::Run(v1::Done& done) {
   absl::Status status = co_await PassArguments();
   if (status.ok()) status = co_await Interpret();
   if (status.ok()) status = co_await SendResults();
+  if (status.ok()) {
+    CreateOutputs();
+    status = co_await recorder_.Finish();
+  }
   if (!status.ok()) {
     // What was submitted before a refusal still has events to deliver, and may have failed first.
     if (absl::Status earlier = co_await recorder_.Wait(); !earlier.ok())
@@ -219,7 +223,7 @@ Task<> Runner::SendResults() {
   for (const Outgoing& result : results_) {
     KILN_CO_RETURN_IF_ERROR(co_await Send(result, std::nullopt));
   }
-  co_return co_await recorder_.Drain();
+  co_return absl::OkStatus();
 }
 
 Task<> Runner::Send(const Outgoing& value, std::optional<uint64_t> sequence) {
@@ -247,6 +251,19 @@ Task<> Runner::Send(const Outgoing& value, std::optional<uint64_t> sequence) {
   co_return co_await send(std::move(chunk));
 }
 
+// Before the device has written them, so that a pipeline's next operation can go on at once. Other
+// calls wait for the run's claim.
+void Runner::CreateOutputs() {
+  for (int i = 0; i < arguments_.size(); ++i) {
+    Argument& argument = arguments_[i];
+    const Outgoing& output = arrays_[i];
+    if (argument.array_name.empty() || argument.resident || output.buffer == nullptr) continue;
+    argument.created = std::make_shared<Array>(*output.buffer, output.shape);
+    setting_.workspace->Replace(argument.array_name, argument.created);
+    if (setting_.lane != nullptr) setting_.lane->Created(argument.array_name, *argument.created);
+  }
+}
+
 void Runner::UpdateWorkspace(const absl::Status& status) {
   for (int i = 0; i < arguments_.size(); ++i) {
     const Argument& argument = arguments_[i];
@@ -254,19 +271,17 @@ void Runner::UpdateWorkspace(const absl::Status& status) {
     const RunBuffer* buffer = arrays_[i].buffer.get();
     if (argument.array_name.empty() || buffer == nullptr) continue;
     if (argument.resident == nullptr) {
-      if (!status.ok()) continue;
-      setting_.workspace->Replace(argument.array_name,
-                                  std::make_shared<Array>(*buffer, arrays_[i].shape));
+      if (!status.ok() && argument.created != nullptr) {
+        setting_.workspace->Withdraw(argument.array_name, *argument.created);
+      }
       continue;
     }
     const Reach reach = ReachOf(argument.view);
     const int size = ir::Bytes(buffer->dtype);
     if (!status.ok()) {
       if (access == v1::ACCESS_UNSPECIFIED || buffer->first_write >= recorder_.batches()) continue;
-      argument.resident->Mark(
-          reach.begin * size, reach.end * size,
-          absl::StrCat("a run of ", Abridge(setting_.signature.name(), 80),
-                       " that writes it ended with ", absl::StatusCodeToString(status.code())));
+      argument.resident->Mark(reach.begin * size, reach.end * size,
+                              MarkOfFailure(setting_.signature.name(), status));
     } else if (argument.accept_incomplete) {
       argument.resident->Unmark(0, buffer->bytes());
     } else if (access == v1::ACCESS_OUT &&

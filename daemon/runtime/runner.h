@@ -28,6 +28,8 @@ class Runner : private Recorder::Listener {
     const v1::Signature& signature;
     Sink<v1::RunResponse>& events;
     bool raw;
+    // Null outside a pipeline.
+    Lane* lane;
   };
 
   Runner(const Setting& setting, std::shared_ptr<const Plan> plan, std::vector<Argument> arguments);
@@ -60,6 +62,7 @@ class Runner : private Recorder::Listener {
   // With a sequence number it is a snapshot.
   Task<> Send(const Outgoing& value, std::optional<uint64_t> sequence);
   Outgoing TakeOutgoing(const ir::Instruction& instruction);
+  void CreateOutputs();
   void UpdateWorkspace(const absl::Status& status);
 
   Task<> Print(const ir::Site& site, std::span<const uint64_t> values) override;

@@ -61,12 +61,24 @@ std::shared_ptr<Job> Runtime::StartJob(const std::string& tenant, std::string wo
 void Runtime::EndJob(const std::shared_ptr<Job>& job) {
   const std::scoped_lock lock(mutex_);
   jobs_.erase(job);
+  resting_.erase(job);
   if (jobs_.empty() && !admitting_) idle_.notify_all();
+}
+
+void Runtime::SetResting(Job& job, bool resting) {
+  const std::scoped_lock lock(mutex_);
+  if (resting && !admitting_) return job.Cancel(ShuttingDown());
+  const std::shared_ptr<Job> moved = job.shared_from_this();
+  (resting ? jobs_ : resting_).erase(moved);
+  (resting ? resting_ : jobs_).insert(moved);
+  if (std::exchange(quiet_ticks_, 0) >= kTicksToIdle) idle_.notify_all();
 }
 
 void Runtime::StopAdmitting() {
   const std::scoped_lock lock(mutex_);
   admitting_ = false;
+  for (const std::shared_ptr<Job>& job : resting_) job->Cancel(ShuttingDown());
+  jobs_.merge(resting_);
 }
 
 void Runtime::CancelJobs() {
@@ -105,8 +117,10 @@ void Runtime::SampleMetrics() {
 void Runtime::Evacuate(const Scheduler& lost) {
   {
     const std::scoped_lock lock(mutex_);
-    for (const std::shared_ptr<Job>& job : jobs_) {
-      if (job->device() == &lost) job->Cancel(lost.device().health());
+    for (const auto* jobs : {&jobs_, &resting_}) {
+      for (const std::shared_ptr<Job>& job : *jobs) {
+        if (job->device() == &lost) job->Cancel(lost.device().health());
+      }
     }
   }
   workspaces_.DropArrays(lost);

@@ -42,6 +42,9 @@ class Runtime {
   // One that starts after `StopAdmitting` is cancelled from the outset.
   std::shared_ptr<Job> StartJob(const std::string& tenant, std::string workspace);
   void EndJob(const std::shared_ptr<Job>& job);
+  // A job that rests is a stream with nothing to do. It counts as none and is not woken, and
+  // `StopAdmitting` cancels it.
+  void SetResting(Job& job, bool resting);
 
   void StopAdmitting();
   void CancelJobs();
@@ -66,6 +69,7 @@ class Runtime {
   std::mutex mutex_;
   std::condition_variable_any idle_;
   absl::flat_hash_set<std::shared_ptr<Job>> jobs_;
+  absl::flat_hash_set<std::shared_ptr<Job>> resting_;
   bool admitting_ = true;
   // Ticks since there last was a job.
   int quiet_ticks_ = 0;

@@ -7,7 +7,7 @@ Runner::Runner(Runner& parent, std::span<const Tuner::StandIn> stand_ins)
     : setting_(parent.setting_),
       plan_(parent.plan_),
       trial_(true),
-      recorder_(setting_.job, setting_.scheduler, setting_.runtime.metrics(), this),
+      recorder_(setting_.job, setting_.scheduler, setting_.runtime.metrics(), this, setting_.lane),
       interpreter_(parent.interpreter_),
       launcher_(setting_.runtime, setting_.job, setting_.scheduler, plan_, interpreter_, recorder_),
       tuner_(parent.tuner_) {

@@ -10,8 +10,6 @@ namespace {
 
 constexpr size_t kMaxArrayNameBytes = 256;
 constexpr size_t kMaxWorkspaceNameBytes = 64;
-// A lease that a call is holding has no end yet.
-constexpr auto kHeldRecheck = std::chrono::seconds(1);
 
 absl::Status CheckWorkspaceName(std::string_view name) {
   if (name.empty()) {
@@ -91,28 +89,35 @@ Workspace::Claim::Claim(Workspace& workspace, Job& job, Uses uses)
     : workspace_(workspace), job_(job), uses_(std::move(uses)) {
   const std::scoped_lock lock(workspace_.mutex_);
   if (workspace_.closer_ != nullptr) job_.Cancel(workspace_.ClosedError());
-  for (const Claim* earlier : workspace_.claims_) blockers_ += ConflictsWith(*earlier) ? 1 : 0;
-  workspace_.claims_.push_back(this);
+  ++workspace_.claimants_[&job_];
+  if (workspace_.claimants_.size() > 1) {
+    for (const Claim* earlier : workspace_.claims_) blockers_ += ConflictsWith(*earlier) ? 1 : 0;
+  }
+  place_ = workspace_.claims_.insert(workspace_.claims_.end(), this);
 }
 
 Workspace::Claim::~Claim() {
   const std::scoped_lock lock(workspace_.mutex_);
   std::list<Claim*>& claims = workspace_.claims_;
-  for (auto later = claims.erase(std::ranges::find(claims, this)); later != claims.end(); ++later) {
+  const bool alone = workspace_.claimants_.size() == 1;
+  for (auto later = claims.erase(place_); !alone && later != claims.end(); ++later) {
     if (ConflictsWith(**later) && --(*later)->blockers_ == 0) (*later)->job_.Wake();
   }
+  if (--workspace_.claimants_[&job_] == 0) workspace_.claimants_.erase(&job_);
   if (workspace_.closer_ != nullptr) workspace_.closer_->Wake();
 }
 
 Task<> Workspace::Claim::Wait() {
-  co_return co_await job_.Until([&] {
-    const std::scoped_lock lock(workspace_.mutex_);
-    return blockers_ == 0;
-  });
+  co_return co_await job_.Until([&] { return granted(); });
+}
+
+bool Workspace::Claim::granted() const {
+  const std::scoped_lock lock(workspace_.mutex_);
+  return blockers_ == 0;
 }
 
 bool Workspace::Claim::ConflictsWith(const Claim& other) const {
-  return std::ranges::any_of(uses_, [&](const auto& use) {
+  return &job_ != &other.job_ && std::ranges::any_of(uses_, [&](const auto& use) {
     const auto found = other.uses_.find(use.first);
     return found != other.uses_.end() && (use.second == Use::kWrite || use.second != found->second);
   });
@@ -131,6 +136,12 @@ std::shared_ptr<Array> Workspace::Replace(const std::string& name, std::shared_p
   std::swap(arrays_[name], array);
   if (arrays_[name] == nullptr) arrays_.erase(name);
   return array;
+}
+
+void Workspace::Withdraw(const std::string& name, Array& array, std::shared_ptr<Array> previous) {
+  // It could come back as another's `previous`.
+  array.Mark(0, array.storage().bytes(), "the operation that was to make it failed");
+  if (Find(name).value_or(nullptr).get() == &array) Replace(name, std::move(previous));
 }
 
 std::map<std::string, std::shared_ptr<Array>> Workspace::List() const {
@@ -218,7 +229,7 @@ Clock::time_point Workspaces::DropExpired() {
   std::erase_if(open_, [&](const auto& entry) {
     const Workspace& workspace = *entry.second;
     const Clock::time_point end =
-        workspace.calls_ > 0 ? now + kHeldRecheck : workspace.last_used_ + workspace.lease_;
+        (workspace.calls_ > 0 ? now : workspace.last_used_) + workspace.lease_;
     if (now < end) {
       next = std::min(next, end);
       return false;

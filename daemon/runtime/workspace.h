@@ -65,7 +65,8 @@ class Workspace {
   using Uses = std::map<std::string, Use>;
 
   // A job's place in the order of the calls that use some arrays. It asks for them all at once, so
-  // jobs cannot deadlock, and by name, so it covers arrays that do not exist yet.
+  // jobs cannot deadlock, and by name, so it covers arrays that do not exist yet. The claims of one
+  // job never conflict: it orders them itself.
   class Claim {
    public:
     Claim(Workspace& workspace, Job& job, Uses uses);
@@ -74,6 +75,7 @@ class Workspace {
 
     // Until every earlier claim that conflicts with this one is gone.
     Task<> Wait();
+    bool granted() const;
 
    private:
     friend Workspace;
@@ -82,6 +84,7 @@ class Workspace {
     Workspace& workspace_;
     Job& job_;
     const Uses uses_;
+    std::list<Claim*>::iterator place_;
     int blockers_ = 0;
   };
 
@@ -95,6 +98,9 @@ class Workspace {
   absl::StatusOr<std::shared_ptr<Array>> Find(const std::string& name) const;
   // Gives the array that had the name, if any. A null `array` deletes.
   std::shared_ptr<Array> Replace(const std::string& name, std::shared_ptr<Array> array);
+  // Takes back an array that was put there before the work that makes it failed, unless another has
+  // the name by now.
+  void Withdraw(const std::string& name, Array& array, std::shared_ptr<Array> previous = nullptr);
   std::map<std::string, std::shared_ptr<Array>> List() const;
 
   // Cancels the jobs that use its arrays, and waits for them to let go.
@@ -117,6 +123,8 @@ class Workspace {
   mutable std::mutex mutex_;
   std::map<std::string, std::shared_ptr<Array>> arrays_;
   std::list<Claim*> claims_;
+  // How many each job has. A pipeline has thousands, which need no comparing while it is alone.
+  std::map<const Job*, int> claimants_;
   // Set once it is closed.
   std::shared_ptr<Job> closer_;
 

@@ -26,13 +26,6 @@ absl::StatusOr<std::optional<Clock::duration>> DecodeLease(
   return seconds + rest;
 }
 
-void DescribeArray(const std::string& name, const Array& array, v1::ArrayInfo& info) {
-  info.set_name(name);
-  info.set_dtype(EncodeDType(array.storage().dtype));
-  info.mutable_shape()->Assign(array.shape().begin(), array.shape().end());
-  info.set_incomplete(array.Incomplete());
-}
-
 // A call on one array of a workspace.
 class ArrayCall {
  public:
@@ -193,6 +186,13 @@ class ArrayCall {
 };
 
 }  // namespace
+
+void DescribeArray(const std::string& name, const Array& array, v1::ArrayInfo& info) {
+  info.set_name(name);
+  info.set_dtype(EncodeDType(array.storage().dtype));
+  info.mutable_shape()->Assign(array.shape().begin(), array.shape().end());
+  info.set_incomplete(array.Incomplete());
+}
 
 Task<> OpenWorkspace(Call& call, v1::OpenWorkspaceRequest& request,
                      v1::OpenWorkspaceResponse& response) {

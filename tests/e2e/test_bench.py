@@ -65,6 +65,12 @@ def test_times_compiling(daemon):
     assert [line.split()[0] for line in run.stdout.splitlines()[1:]] == ["8", "80"]
 
 
+def test_times_pipelining_beside_its_baselines(daemon):
+    run = bench("--server", daemon.address, "--pipelining", "20")
+    assert run.returncode == 0, run.stderr
+    assert (run.stdout.count("(baseline)"), run.stdout.count("\nLaunch")) == (2, 6)
+
+
 @pytest.mark.slow
 def test_times_stopping(daemon):
     run = bench("--server", daemon.address, "--stopping")

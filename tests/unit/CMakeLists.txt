@@ -11,5 +11,5 @@ kiln_test(daemon_test SOURCES daemon_test.cc disk_cache_test.cc fair_queue_test.
   LINK kiln_runtime)
 
 # The client
-kiln_test(client_test SOURCES client_test.cc LINK kiln::client)
+kiln_test(client_test SOURCES client_test.cc pipeline_test.cc LINK kiln::client)
 add_dependencies(client_test kilnd)

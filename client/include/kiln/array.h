@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -16,7 +17,7 @@
 namespace kiln {
 
 namespace internal {
-struct ArrayState;
+class ArrayState;
 // For a handle whose dtype and rank are known without asking it, which might wait.
 struct Unchecked {};
 }  // namespace internal
@@ -44,6 +45,10 @@ class KILN_API AnyArray {
 
   const internal::ArrayState& state() const { return *state_; }
 
+ protected:
+  // It need not wait to learn the shape first, which would cost a round trip.
+  std::optional<HostArray> DownloadIfSmall(const CallOptions& options) const;
+
  private:
   std::shared_ptr<const internal::ArrayState> state_;
 };
@@ -68,6 +73,7 @@ class Array<T, kAnyRank> : public AnyArray {
     if constexpr (std::same_as<T, bool>) {
       return ToHost(options).template ToVector<bool>();
     } else {
+      if (const auto small = DownloadIfSmall(options)) return small->template ToVector<T>();
       std::vector<T> values(size());
       DownloadTo(values, options);
       return values;
@@ -88,7 +94,7 @@ class Array : public Array<T> {
   Array(internal::Unchecked tag, AnyArray array) : Array<T>(tag, std::move(array)) {}
   // Throws unless these are the array's dtype and rank.
   explicit Array(AnyArray array) : Array<T>(std::move(array)) {
-    internal::RequireRank(this->shape(), Rank);
+    if (this->rank() != Rank) internal::RequireRank(this->shape(), Rank);
   }
 };
 
