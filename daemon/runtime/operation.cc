@@ -37,15 +37,18 @@ std::unique_ptr<v1::Reply> Operation::NewReply() const {
 
 Task<> Operation::Resolve() {
   if (!request_.has_run()) co_return FindTransferUses();
-  absl::StatusOr<Entry> entry = co_await FindEntry(call_, *request_.mutable_run());
-  if (!entry.ok() && request_.can_send_module() && ReasonOf(entry.status()) == "MODULE_NOT_FOUND") {
+  absl::Status status = co_await TakeEntry();
+  if (!status.ok() && request_.can_send_module() && ReasonOf(status) == "MODULE_NOT_FOUND") {
     (co_await AskForModule()).IgnoreError();
-    entry = co_await FindEntry(call_, *request_.mutable_run());
+    status = co_await TakeEntry();
   }
-  absl::Status status = entry.status();
-  if (status.ok()) entry_ = *std::move(entry);
   FindRunUses();
   co_return status;
+}
+
+Task<> Operation::TakeEntry() {
+  KILN_CO_ASSIGN_OR_RETURN(entry_, co_await FindEntry(call_, *request_.mutable_run()));
+  co_return absl::OkStatus();
 }
 
 absl::Status Operation::FindTransferUses() {

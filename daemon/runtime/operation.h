@@ -64,6 +64,7 @@ class Operation : public Step, private Lane, private Sink<v1::RunResponse> {
 
   Workspace& workspace() const { return **call_.workspace; }
   std::unique_ptr<v1::Reply> NewReply() const;
+  Task<> TakeEntry();
   Task<> AskForModule();
   absl::Status FindTransferUses();
   void FindRunUses();
