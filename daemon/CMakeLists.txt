@@ -32,6 +32,7 @@ kiln_library(kiln_config_file
 
 kiln_library(kiln_rpc PRECOMPILE rpc
   SOURCES access.cc rpc/gate.cc rpc/server.cc rpc/status.cc
+          rpc/connections.cc rpc/parsed_size.cc
   LINK kiln_credentials kiln_grpc kiln_runtime gRPC::grpc++_reflection)
 
 # An object library, because nothing refers to it: it only registers itself for reflection.

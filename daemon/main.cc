@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 #include <poll.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
@@ -88,6 +89,22 @@ void LimitIdleMemory() {
   // NOLINTEND(concurrency-mt-unsafe)
 }
 
+// The usual soft limit, 1,024, is below the cap on connections.
+void AllowManyFiles() {
+  rlimit files = {};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+}
+
+// They know nothing of tenants, so one could tell by a compile's time what another has run.
+void DisableDriversCaches() {
+  // NOLINTBEGIN(concurrency-mt-unsafe): no other thread has started.
+  setenv("__GL_SHADER_DISK_CACHE", "0", 1);
+  setenv("MESA_SHADER_CACHE_DISABLE", "true", 1);
+  // NOLINTEND(concurrency-mt-unsafe)
+}
+
 absl::StatusOr<backend::Discovery> OpenDevices(const Config& config, DiscoverFunction discover) {
   KILN_ASSIGN_OR_RETURN(
       backend::Discovery discovery,
@@ -124,6 +141,8 @@ int RunClockHolder(const std::string& uuid) {
 
 absl::Status Serve(const Config& config, DiscoverFunction discover) {
   LimitIdleMemory();
+  AllowManyFiles();
+  if (!config.tenants.empty()) DisableDriversCaches();
   StartLog(config.log_format);
   for (const std::string& warning : config.warnings) LOG(WARNING) << warning;
   const int signals = WatchSignals();
@@ -150,13 +169,9 @@ absl::Status Serve(const Config& config, DiscoverFunction discover) {
   }
   KILN_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
                         Server::Start(runtime, gate, config.listen.Text(), config.stall_timeout));
-  absl::Status failure;
-  runtime.recovery().Start({.changed = [&] { server->ShowHealth(); },
-                            .gave_up =
-                                [&](absl::Status why) {
-                                  failure = std::move(why);
-                                  kill(getpid(), SIGTERM);
-                                }});
+  Recovery& recovery = runtime.recovery();
+  recovery.Start(
+      {.changed = [&] { server->ShowHealth(); }, .gave_up = [] { kill(getpid(), SIGTERM); }});
   std::cout << "kilnd ready listen=" << config.listen.Text(server->port())
             << " metrics=" << (exposer ? config.metrics_listen->Text(exposer->port()) : "off")
             << '\n'
@@ -164,9 +179,10 @@ absl::Status Serve(const Config& config, DiscoverFunction discover) {
 
   WaitForEnd(signals, config.exit_with_stdin, reloader);
   LOG(INFO) << "shutting down";
-  runtime.recovery().Stop();
+  const absl::Status failure = recovery.failure();
   ExitAtTheLatest(config.shutdown_grace + kWindingUp, failure);
   server->Shutdown(config.shutdown_grace);
+  recovery.Stop();
   return failure;
 }
 

@@ -87,7 +87,8 @@ DeviceList Client::Devices(const CallOptions& options) const {
                             .features = {device.features().begin(), device.features().end()},
                             .limits = {device.limits().begin(), device.limits().end()},
                             .memory_capacity_bytes = device.memory_capacity_bytes(),
-                            .memory_used_bytes = device.memory_used_bytes()});
+                            .memory_used_bytes = device.memory_used_bytes(),
+                            .lost = device.lost()});
   }
   return list;
 }

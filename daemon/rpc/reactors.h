@@ -9,22 +9,15 @@
 #include <string>
 #include <utility>
 
+#include "daemon/rpc/connections.h"
 #include "daemon/rpc/gate.h"
+#include "daemon/rpc/parsed_size.h"
 #include "daemon/rpc/status.h"
 #include "daemon/runtime/calls.h"
 #include "grpcpp/grpcpp.h"
 #include "grpcpp/impl/codegen/proto_utils.h"
 
 namespace kiln::daemon {
-
-template <typename Message>
-absl::Status Decode(grpc::ByteBuffer& bytes, Message& message) {
-  if (grpc::SerializationTraits<Message>::Deserialize(&bytes, &message).ok()) {
-    return absl::OkStatus();
-  }
-  return Invalid("MALFORMED_REQUEST", "the request is not a valid ", message.GetTypeName(),
-                 ": it is cut short, is nested too deeply or has text that is not UTF-8");
-}
 
 template <typename Message>
 absl::Status Encode(const Message& message, grpc::ByteBuffer& bytes) {
@@ -40,6 +33,7 @@ struct Serving {
   Gate& gate;
   // How long a client may leave a stream standing still.
   Clock::duration stall_timeout;
+  std::shared_ptr<Connections> connections;
 };
 
 // One call: it starts the job, passes on cancellation and finishes with the job's status.
@@ -55,6 +49,7 @@ class Reactor : public Base {
     }
     job_ = serving.runtime.StartJob(pass_.caller().tenant, std::move(workspace));
     pass_.Guard(job_);
+    if (const absl::Status status = Admit(); !status.ok()) job_->Cancel(status);
   }
 
   Detached Start() {
@@ -86,6 +81,23 @@ class Reactor : public Base {
   Job& job() const { return *job_; }
   grpc::CallbackServerContext& context() const { return context_; }
 
+  Allowance& host_memory() const { return job_->owner().quota(Quota::kHostMemory); }
+
+  // What it takes counts against the tenant until the next message is decoded or the call ends.
+  template <typename Message>
+  absl::Status Decode(grpc::ByteBuffer& bytes, Message& message) {
+    request_charge_ = {};
+    Allowance& unparsed = serving_.runtime.caps().requests;
+    const int64_t size = ParsedSize(bytes, *Message::descriptor(), unparsed.limit());
+    KILN_ASSIGN_OR_RETURN(const Charge parsing, unparsed.Take(size));
+    KILN_ASSIGN_OR_RETURN(request_charge_, host_memory().Take(size));
+    if (grpc::SerializationTraits<Message>::Deserialize(&bytes, &message).ok()) {
+      return absl::OkStatus();
+    }
+    return Invalid("MALFORMED_REQUEST", "the request is not a valid ", message.GetTypeName(),
+                   ": it is cut short, is nested too deeply or has text that is not UTF-8");
+  }
+
   // Cancels the job if the client has done nothing for too long. True if so.
   bool CancelIfStalled(Clock::time_point since, std::string_view activity) const {
     if (Clock::now() - since < serving_.stall_timeout) return false;
@@ -95,6 +107,15 @@ class Reactor : public Base {
   }
 
  private:
+  // What any call is taken to hold, its small responses included.
+  static constexpr int64_t kCallBytes = 128 << 10;
+
+  absl::Status Admit() {
+    KILN_ASSIGN_OR_RETURN(seat_, serving_.connections->Enter(context_.peer()));
+    KILN_ASSIGN_OR_RETURN(call_charge_, host_memory().Take(kCallBytes));
+    return absl::OkStatus();
+  }
+
   virtual Task<> Serve(Call& call) = 0;
   // Waits until the call may be finished.
   virtual Task<> Settle() { co_return absl::OkStatus(); }
@@ -103,6 +124,9 @@ class Reactor : public Base {
   grpc::CallbackServerContext& context_;
   Gate::Pass pass_;
   std::shared_ptr<Job> job_;
+  Connections::Seat seat_;
+  Charge call_charge_;
+  Charge request_charge_;
 };
 
 template <typename Request, typename Response>
@@ -153,10 +177,13 @@ class WriteReactor : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuffer>>,
   static constexpr size_t kQueueBytes = size_t{4} << 20;
   // Added for each message, which bounds their number too.
   static constexpr size_t kMessageBytes = 16384;
+  // So that a run which has done its work can always say so.
+  static constexpr size_t kUnchargedBytes = 512;
 
   struct Queued {
     grpc::ByteBuffer bytes;
     size_t cost = 0;
+    Charge charge;
   };
 
   Task<> Serve(Call& call) override {
@@ -169,6 +196,9 @@ class WriteReactor : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuffer>>,
     Queued queued;
     KILN_CO_RETURN_IF_ERROR(Encode(message, queued.bytes));
     queued.cost = queued.bytes.Length() + kMessageBytes;
+    if (queued.bytes.Length() > kUnchargedBytes) {
+      KILN_CO_ASSIGN_OR_RETURN(queued.charge, host_memory().Take(queued.bytes.Length()));
+    }
     KILN_CO_RETURN_IF_ERROR(co_await job().Until([&] {
       const std::scoped_lock lock(mutex_);
       if (queued_bytes_ < kQueueBytes) return true;

@@ -12,12 +12,17 @@
 #include "daemon/rpc/reactors.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/health_check_service_interface.h"
+#include "grpcpp/resource_quota.h"
 #include "kiln/v1/compute.grpc.pb.h"
 
 namespace kiln::daemon {
 namespace {
 
 constexpr int kMaxRequestBytes = 64 << 20;
+constexpr int kHandshakeMilliseconds = 20'000;
+constexpr int kIdleMilliseconds = 600'000;
+// On one connection. A client's further calls wait for these.
+constexpr int kMaxStreams = 1024;
 // For cancelled calls to deliver their status, and then for connections to close.
 constexpr auto kFarewell = std::chrono::seconds(1);
 
@@ -111,6 +116,19 @@ void SetKeepalive(grpc::ServerBuilder& builder, Clock::duration stall_timeout) {
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5000);
 }
 
+// What a client can make gRPC hold before Kiln has seen a whole request.
+void LimitTransport(grpc::ServerBuilder& builder, const Caps& caps) {
+  // Up to here, a call on a connection past the cap is told so.
+  const int64_t connections = 2 * std::min<int64_t>(caps.connections.limit(), 1 << 29);
+  builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS,
+                             static_cast<int>(connections));
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeMilliseconds);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleMilliseconds);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxStreams);
+  builder.SetResourceQuota(
+      grpc::ResourceQuota().Resize(std::max<int64_t>(caps.requests.limit(), 2 * kMaxRequestBytes)));
+}
+
 class GrpcServer : public Server {
  public:
   explicit GrpcServer(const Serving& serving) : runtime_(serving.runtime), service_(serving) {}
@@ -122,6 +140,7 @@ class GrpcServer : public Server {
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     SetKeepalive(builder, service_.serving().stall_timeout);
     builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
+    LimitTransport(builder, runtime_.caps());
     builder.AddListeningPort(EscapeAddress(address), std::move(credentials), &port_);
     builder.RegisterService(&service_);
     server_ = builder.BuildAndStart();
@@ -164,7 +183,8 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime, Gate& ga
                                                       const std::string& address,
                                                       Clock::duration stall_timeout) {
   KILN_ASSIGN_OR_RETURN(const auto credentials, gate.MakeCredentials());
-  auto server = std::make_unique<GrpcServer>(Serving{runtime, gate, stall_timeout});
+  auto server = std::make_unique<GrpcServer>(Serving{
+      runtime, gate, stall_timeout, std::make_shared<Connections>(runtime.caps().connections)});
   if (SocketIsServed(address) || !server->Listen(address, credentials)) {
     return absl::UnavailableError(absl::StrCat(
         "cannot listen on ", address, ": the address is in use or cannot be bound; see --listen"));

@@ -19,6 +19,7 @@ void DescribeDevice(const Scheduler& scheduler, v1::Device& device) {
   device.set_model(Abridge(info.model, 256));
   device.set_driver(Abridge(info.driver, 512));
   device.set_gpu(info.gpu);
+  device.set_lost(!scheduler.healthy());
   if (target.f16) device.add_features("f16");
   if (target.f64) device.add_features("f64");
   if (target.atomic_i64) device.add_features("atomic_i64");

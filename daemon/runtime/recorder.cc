@@ -137,7 +137,9 @@ Task<> Recorder::Upload(const Storage& storage, int64_t offset, std::string data
 
 Task<> Recorder::Download(const Storage& storage, int64_t offset, int64_t bytes,
                           Receiver receiver) {
+  KILN_CO_ASSIGN_OR_RETURN(Charge unread, job_.owner().quota(Quota::kHostMemory).Take(bytes));
   open_.receivers.push_back(std::move(receiver));
+  open_.unread.push_back(std::move(unread));
   open_.transfer_bytes += bytes;
   if (!Add(backend::Download{storage.buffer, offset, bytes}, {Note::Kind::kDownload, bytes})) {
     co_return absl::OkStatus();
@@ -414,6 +416,7 @@ Task<> Recorder::Deliver(Batch& batch) {
     co_return listener_->Fault(*site, fault->index, fault->extent);
   }
   for (size_t i = 0; i < batch.receivers.size(); ++i) {
+    batch.unread[i] = {};
     KILN_CO_RETURN_IF_ERROR(co_await batch.receivers[i](std::move(outcome.downloads[i])));
   }
   co_return absl::OkStatus();

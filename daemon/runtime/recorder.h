@@ -106,6 +106,8 @@ class Recorder {
   struct Batch : Lane::Traits {
     absl::InlinedVector<Note, 1> notes;
     std::vector<Receiver> receivers;
+    // For each, the host memory that its data takes until it is handed over.
+    std::vector<Charge> unread;
     // They become the owner's once the batch has zeroed them.
     std::vector<std::shared_ptr<backend::Buffer>> taken_over;
     int64_t released_bytes = 0;

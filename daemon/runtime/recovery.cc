@@ -19,52 +19,61 @@ constexpr auto kAttemptPause = std::chrono::seconds(1);
 
 void Recovery::Start(Observer observer) {
   observer_ = std::move(observer);
-  thread_ = std::jthread([this](const std::stop_token& stop) { Watch(stop); });
+  for (size_t i = 0; i < devices_.List().size(); ++i) {
+    threads_.emplace_back([this, i](const std::stop_token& stop) { Watch(i, stop); });
+  }
 }
 
 void Recovery::Notify() {
   const std::scoped_lock lock(mutex_);
-  look_ = true;
   notified_.notify_all();
 }
 
-void Recovery::Watch(const std::stop_token& stop) {
+absl::Status Recovery::failure() const {
+  const std::scoped_lock lock(mutex_);
+  return failure_;
+}
+
+void Recovery::Watch(size_t position, const std::stop_token& stop) {
+  std::vector<Scheduler*> unclosed;
   while (!stop.stop_requested()) {
-    for (Scheduler* device : devices_.List()) {
-      if (device->healthy()) continue;
-      if (absl::Status status = Recover(*device, stop); !status.ok()) {
-        observer_.gave_up(std::move(status));
-        return;
-      }
-    }
-    Sweep();
+    Sweep(unclosed);
+    Scheduler& device = *devices_.List()[position];
+    const auto lost = [&] { return !device.healthy(); };
     std::unique_lock lock(mutex_);
-    const auto notified = [&] { return std::exchange(look_, false); };
-    if (unclosed_.empty()) {
-      notified_.wait(lock, stop, notified);
-    } else {
-      notified_.wait_for(lock, stop, kAttemptPause, notified);
+    if (unclosed.empty() ? !notified_.wait(lock, stop, lost)
+                         : !notified_.wait_for(lock, stop, kAttemptPause, lost)) {
+      continue;
     }
+    lock.unlock();
+    const absl::Status status = Recover(device, unclosed, stop);
+    if (status.ok()) continue;
+    lock.lock();
+    failure_.Update(status);
+    lock.unlock();
+    Tell(observer_.gave_up);
+    return;
   }
 }
 
-absl::Status Recovery::Recover(Scheduler& lost, const std::stop_token& stop) {
+absl::Status Recovery::Recover(Scheduler& lost, std::vector<Scheduler*>& unclosed,
+                               const std::stop_token& stop) {
   const std::string& name = lost.info().name;
   LOG(ERROR) << lost.device().health().message() << "; reopening it";
   metrics_.CountLoss(name);
-  observer_.changed();
-  unclosed_.push_back(&lost);
+  Tell(observer_.changed);
+  unclosed.push_back(&lost);
   for (const Clock::time_point end = Clock::now() + kPatience; Clock::now() < end;) {
-    Sweep();
-    if (unclosed_.empty()) break;
+    Sweep(unclosed);
+    if (unclosed.empty()) break;
     if (!Pause(kSweepPause, stop)) return absl::OkStatus();
   }
   for (int attempt = 1;; ++attempt) {
     absl::StatusOr<std::unique_ptr<backend::Device>> reopened = hooks_.reopen(lost.info());
     if (reopened.ok()) {
       devices_.Replace(lost, *std::move(reopened));
+      Tell(observer_.changed);
       LOG(INFO) << name << " is open again";
-      observer_.changed();
       return absl::OkStatus();
     }
     if (attempt == kAttempts) {
@@ -74,11 +83,16 @@ absl::Status Recovery::Recover(Scheduler& lost, const std::stop_token& stop) {
   }
 }
 
-void Recovery::Sweep() {
-  std::erase_if(unclosed_, [&](Scheduler* lost) {
+void Recovery::Sweep(std::vector<Scheduler*>& unclosed) const {
+  std::erase_if(unclosed, [&](Scheduler* lost) {
     hooks_.evacuate(*lost);
     return lost->device().TryToClose();
   });
+}
+
+void Recovery::Tell(const std::function<void()>& event) {
+  const std::scoped_lock lock(telling_);
+  event();
 }
 
 bool Recovery::Pause(Clock::duration time, const std::stop_token& stop) {

@@ -12,8 +12,8 @@
 
 namespace kiln::daemon {
 
-// Deals with lost devices, on a thread of its own: it ends their work, closes them and opens them
-// again.
+// Deals with lost devices: it ends their work, closes them and opens them again. Each device has a
+// thread, since a driver may take long over that.
 class Recovery {
  public:
   struct Hooks {
@@ -21,12 +21,12 @@ class Recovery {
     std::function<void(const Scheduler& lost)> evacuate;
     backend::Discovery::Reopen reopen;
   };
-  // Called on that thread.
+  // Called on those threads, one at a time.
   struct Observer {
     // A device has been lost, or reopened.
     std::function<void()> changed;
-    // One could not be reopened.
-    std::function<void(absl::Status why)> gave_up;
+    // One could not be reopened; `failure` says why.
+    std::function<void()> gave_up;
   };
 
   Recovery(Devices& devices, Metrics& metrics, Hooks hooks)
@@ -34,15 +34,19 @@ class Recovery {
 
   // Losses are dealt with from `Start` until `Stop`, or until it gives up.
   void Start(Observer observer);
-  void Stop() { thread_ = {}; }
+  void Stop() { threads_.clear(); }
   // Has it look for a lost device. Safe from any thread.
   void Notify();
+  absl::Status failure() const;
 
  private:
-  void Watch(const std::stop_token& stop);
-  absl::Status Recover(Scheduler& lost, const std::stop_token& stop);
-  // Closes the lost devices that nothing uses any more.
-  void Sweep();
+  void Watch(size_t position, const std::stop_token& stop);
+  // `unclosed` has the lost devices that are still open.
+  absl::Status Recover(Scheduler& lost, std::vector<Scheduler*>& unclosed,
+                       const std::stop_token& stop);
+  // Closes those that nothing uses any more.
+  void Sweep(std::vector<Scheduler*>& unclosed) const;
+  void Tell(const std::function<void()>& event);
   // False if it is told to stop.
   bool Pause(Clock::duration time, const std::stop_token& stop);
 
@@ -50,13 +54,12 @@ class Recovery {
   Metrics& metrics_;
   const Hooks hooks_;
   Observer observer_;
-  // Lost, and not closed yet.
-  std::vector<Scheduler*> unclosed_;
+  std::mutex telling_;
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::condition_variable_any notified_;
-  bool look_ = false;
-  std::jthread thread_;
+  absl::Status failure_;
+  std::vector<std::jthread> threads_;
 };
 
 }  // namespace kiln::daemon

@@ -261,7 +261,17 @@ class Daemon:
     `config` is its config file, and `tenants` the tables in it. It calls as the first of them.
     """
 
-    def __init__(self, folder, *flags, listen="127.0.0.1:0", stdin=None, config=None, tenants=None):
+    def __init__(
+        self,
+        folder,
+        *flags,
+        listen="127.0.0.1:0",
+        stdin=None,
+        config=None,
+        tenants=None,
+        program="kilnd",
+        variables=None,
+    ):
         self.tokens = {}
         if config or tenants:
             self.config_file = Path(folder) / f"kilnd-{uuid.uuid4().hex}.toml"
@@ -269,9 +279,9 @@ class Daemon:
             self._write_config()
             flags = ["--config", self.config_file, *flags]
         self._log = Path(folder) / f"kilnd-{uuid.uuid4().hex}.log"
-        command = [BIN / "kilnd", *VALIDATE, "--listen", listen]
+        command = [BIN / program, *VALIDATE, "--listen", listen]
         command += ["--metrics-listen", "127.0.0.1:0", *flags]
-        environment = os.environ | {"XDG_CACHE_HOME": str(folder)}
+        environment = os.environ | {"XDG_CACHE_HOME": str(folder)} | (variables or {})
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 command, stdin=stdin, stdout=subprocess.PIPE, stderr=log, text=True, env=environment

@@ -90,6 +90,8 @@ struct Device {
   std::map<std::string, uint64_t> limits;
   uint64_t memory_capacity_bytes = 0;
   uint64_t memory_used_bytes = 0;
+  // It has been lost, and the daemon is reopening it.
+  bool lost = false;
 };
 
 struct DeviceList {

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+
+#include "google/protobuf/descriptor.h"
+#include "grpcpp/support/byte_buffer.h"
+
+namespace kiln::daemon {
+
+// About the most memory that `bytes` will take once parsed as a `type`, found without allocating.
+// That can be a hundred times their length, since an empty message is two bytes on the wire.
+// Counting ends where they are malformed, as parsing does, or once it has passed `enough`.
+int64_t ParsedSize(grpc::ByteBuffer& bytes, const google::protobuf::Descriptor& type,
+                   int64_t enough);
+
+}  // namespace kiln::daemon

@@ -1,0 +1,314 @@
+"""Each quota and cap: what is refused, in what words, and that others go on.
+
+The daemon runs under a cap on its memory, and each call under one on its time.
+"""
+
+import contextlib
+import queue
+import resource
+import socket
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pytest
+from faulty import FaultyDaemon
+from harness import PATIENCE, error_info, fails, pb, run_request, wait_until
+from http2 import send_most_of_a_request
+from sources import BUMP, FLOOD, REPEAT, SPIN, TUNED
+
+MIB = 1 << 20
+MEMORY_CAP = 1536 * MIB
+
+
+@contextlib.contextmanager
+def capped(folder, *flags, **limits):
+    with FaultyDaemon(
+        folder, *flags, tenants={"ann": {}, "bob": {}}, config={"limits": limits}
+    ) as daemon:
+        # ASan reserves terabytes.
+        if "libasan" not in Path(f"/proc/{daemon.process.pid}/maps").read_text():
+            status = Path(f"/proc/{daemon.process.pid}/status").read_text()
+            data = int(status.split("VmData:")[1].split()[0]) * 1024
+            resource.prlimit(daemon.process.pid, resource.RLIMIT_DATA, [data + MEMORY_CAP] * 2)
+        yield daemon
+
+
+@pytest.fixture(scope="module")
+def both(tmp_path_factory):
+    with capped(tmp_path_factory.mktemp("quotas"), "--memory-limit", "256MiB") as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def limit(both):
+    """Sets ann's quotas and gives the daemon, as her. Afterwards she must hold nothing."""
+
+    def configure(**quotas):
+        both.reload(tenants={"ann": quotas, "bob": {}})
+        return both
+
+    yield configure
+    for quota in ["device_memory", "host_memory", "arrays", "workspaces", "runs", "compiles"]:
+        wait_until(lambda quota=quota: used(both, quota) == 0)
+
+
+def used(daemon, quota, tenant="ann"):
+    return daemon.metric("kiln_quota_used", tenant=tenant, quota=quota)
+
+
+def exceeds(*fragments):
+    return fails("RESOURCE_EXHAUSTED", 'tenant "ann"', *fragments, reason="QUOTA_EXCEEDED")
+
+
+def create(workspace, name, size):
+    workspace.call("CreateArray", pb.CreateArrayRequest(name=name, dtype="DTYPE_U8", shape=[size]))
+
+
+def bob_is_served(daemon):
+    return daemon.tenant("bob").run(BUMP, x=[1])["x"] == 2
+
+
+def connect(daemon, **options):
+    """The daemon as ann, on a connection of its own."""
+    given = {"use_local_subchannel_pool": 1, "enable_http_proxy": 0, "http2.bdp_probe": 0} | options
+    channel = grpc.insecure_channel(daemon.address, [(f"grpc.{k}", v) for k, v in given.items()])
+    return daemon.with_token(daemon.token, channel)
+
+
+def test_the_defaults(limit, daemon):
+    ann = limit()
+    for quota, shared, alone in [("device_memory", 128 * MIB, np.inf), ("device_hold", 5, np.inf)]:
+        assert ann.metric("kiln_quota_limit", tenant="ann", quota=quota) == shared
+        daemon.run(BUMP, x=[1])
+        assert daemon.metric("kiln_quota_limit", tenant="default", quota=quota) == alone
+
+
+def test_device_memory(limit):
+    ann = limit(device_memory="8MiB")
+    with ann.workspace() as workspace:
+        create(workspace, "a", 6 * MIB)
+        with exceeds("device_memory is 8 MiB", "needs 9 MiB in all, 1 MiB too much"):
+            create(workspace, "b", 3 * MIB)
+        with pytest.raises(grpc.RpcError) as refused:
+            workspace.upload("a", np.zeros(3 * MIB, np.uint8))
+        details = {"quota": "device_memory", "limit": str(8 * MIB), "needed": str(9 * MIB)}
+        assert dict(error_info(refused.value).metadata) == details
+        assert workspace.arrays()["a"].shape == [6 * MIB]
+        with exceeds("cannot allocate t", "device_memory"):
+            ann.run("graph g(n: index) { var t: [n]u8; return last = t[n - 1]; }", n=3 * MIB)
+        with ann.tenant("bob").workspace() as his:
+            create(his, "a", 100 * MIB)
+        assert ann.metric("kiln_quota_refusals_total", tenant="ann", quota="device_memory") == 3
+
+        limit(device_memory="1MiB")
+        assert workspace.download("a").size == 6 * MIB
+        limit(device_memory="9MiB")
+        create(workspace, "b", 3 * MIB)
+
+
+def test_tuning_counts_its_copies_and_does_without_them(limit):
+    x = np.zeros(1024, np.int32)
+    for quota, basis in [("6KiB", pb.Tuning.BASIS_DEFAULT), ("8KiB", pb.Tuning.BASIS_TIMED)]:
+        assert limit(device_memory=quota).run(TUNED, x=x).done.tunings[0].basis == basis
+
+
+def test_arrays(limit):
+    with limit(arrays=3).workspace() as workspace:
+        for name in "abc":
+            create(workspace, name, 0)
+        with exceeds("arrays is 3", "needs 4 in all, 1 too many"):
+            create(workspace, "d", 0)
+
+
+def test_workspaces(limit):
+    ann = limit(workspaces=2)
+    with ann.workspace("a"):
+        ann.workspace("b", lease={"seconds": 1})
+        with exceeds("workspaces is 2"):
+            ann.workspace("c")
+        assert ann.workspace("a").opened.device
+        with ann.tenant("bob").workspace("c"):
+            wait_until(lambda: used(ann, "workspaces") == 1)
+        with ann.workspace("c"):
+            assert used(ann, "workspaces") == 2
+
+
+def test_runs(limit):
+    ann = limit(runs=2)
+    calls = [ann.stub.Run(run_request(SPIN, "spin", x=[0])) for _ in range(2)]
+    assert all(next(call).HasField("snapshot") for call in calls)
+    with exceeds("runs is 2"):
+        ann.run(BUMP, x=[1])
+    assert bob_is_served(ann)
+    calls.pop().cancel()
+    wait_until(lambda: used(ann, "runs") == 1)
+    assert ann.run(BUMP, x=[1])["x"] == 2
+    calls.pop().cancel()
+
+
+def test_modules_give_way_unless_they_are_in_use(limit):
+    ann = limit(modules=2)
+    assert bob_is_served(ann)
+    his = used(ann, "modules", "bob")
+    ids = [ann.stub.Compile(pb.CompileRequest(source=f"{BUMP}// {i}")).module_id for i in range(5)]
+    assert (used(ann, "modules"), used(ann, "modules", "bob")) == (2, his)
+    assert ann.stub.Compile(pb.CompileRequest(module_id=ids[-1])).signatures
+    with fails("NOT_FOUND", reason="MODULE_NOT_FOUND"):
+        ann.stub.Compile(pb.CompileRequest(module_id=ids[0]))
+
+    calls = [ann.stub.Run(run_request(f"{SPIN}// {i}", "spin", x=[0])) for i in range(2)]
+    assert all(next(call).HasField("snapshot") for call in calls)
+    with exceeds("modules is 2"):
+        ann.stub.Compile(pb.CompileRequest(source=BUMP))
+    assert all(call.cancel() for call in calls)
+
+
+def test_compiles_count_until_they_end_and_leave_threads_to_others(limit):
+    ann = limit(compiles=40)
+    assert bob_is_served(ann)
+    loading = ann.order("hang-loading")
+    try:
+        calls = []
+        for i in range(40):
+            # One at a time, as the earlier stages would otherwise queue behind those that hang.
+            source = BUMP.replace("1;", f"{100 + i};")
+            calls.append(ann.stub.Run(run_request(source, x=[1])))
+            wait_until(lambda: used(ann, "compiles") == len(calls))
+        for call in calls[:10]:
+            call.cancel()
+        with exceeds("compiles is 40"):
+            wait_until(lambda: not ann.stub.Compile(pb.CompileRequest(source=f"{BUMP}// more")))
+        assert ann.tenant("bob").stub.Compile(pb.CompileRequest(source=f"{BUMP}// his")).module_id
+    finally:
+        loading.unlink()
+    assert [next(call).array.data[0] for call in calls[10:]] == list(range(111, 141))
+
+
+def test_queued_requests_count_as_host_memory(limit):
+    ann = limit(host_memory="10MiB")
+    adding = "kernel add(x: mut [1]i32, y: [n]u8) { parallel i in 0..1 { x[i] += i32(y[0]); } }"
+    with ann.workspace() as workspace:
+        workspace.upload("x", np.zeros(1, np.int32))
+        ahead = ann.stub.Run(run_request(SPIN, "spin", x="@x"), metadata=workspace.metadata)
+        next(ahead)
+        request = run_request(adding, x="@x", y=np.ones(4 * MIB, np.uint8))
+        queued = [ann.stub.Run(request, metadata=workspace.metadata) for _ in range(2)]
+        wait_until(lambda: used(ann, "host_memory") > 8 * MIB)
+        with exceeds("host_memory is 10 MiB"):
+            ann.send(request, metadata=workspace.metadata)
+        assert bob_is_served(ann)
+        assert all(call.cancel() for call in [*queued, ahead])
+
+
+def test_unread_results_count_as_host_memory_and_hold_up_nobody(limit):
+    ann = limit(host_memory="48MiB")
+    request = run_request(FLOOD, "flood", x=np.zeros(MIB // 4, np.int32), times=10**9)
+    readers = [connect(ann) for _ in range(24)]
+    unread = [reader.stub.Run(request) for reader in readers]
+    refusals = {"tenant": "ann", "quota": "host_memory"}
+    before = ann.metric("kiln_quota_refusals_total", **refusals)
+    wait_until(lambda: ann.metric("kiln_quota_refusals_total", **refusals) > before)
+    assert 4 * MIB < used(ann, "host_memory") <= 48 * MIB
+    assert ann.tenant("bob").run(REPEAT, "repeat", x=[0], times=1000)["x"] == 1000
+    for call in unread:
+        call.cancel()
+
+
+@pytest.mark.parametrize("kind", ["values", "expressions", "unknown groups"])
+def test_a_request_that_would_swell_is_refused_unparsed(limit, kind):
+    def field(number, data):
+        length, size = bytearray(), len(data)
+        while size > 127:
+            length.append(size & 127 | 128)
+            size >>= 7
+        return bytes([number << 3 | 2, *length, size]) + data
+
+    count = 30_000_000
+    request = {
+        "values": lambda: field(6, field(1, b"x") + field(2, field(6, field(1, b"") * count))),
+        "expressions": lambda: field(2, field(4, b"") * count),
+        "unknown groups": lambda: b"\x7b\x7c" * count,
+    }[kind]()
+    ann = limit()
+    run = ann.channel.unary_stream("/kiln.v1.ComputeService/Run")
+    with fails("RESOURCE_EXHAUSTED", "request_memory is 2 GiB", reason="DAEMON_FULL"):
+        next(run(request, metadata=ann.headers, timeout=PATIENCE))
+    assert bob_is_served(ann)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "parallel i in 0..1 { while x[i] != 1 { x[i] *= 2; } }",
+        "parallel i in 0..100000000000 { while x[0] != 1 { x[0] max= 0; } }",
+    ],
+)
+def test_work_that_cannot_be_split_is_stopped(limit, body):
+    ann = limit(device_hold="0.5s")
+    with ann.workspace() as workspace:
+        workspace.upload("x", np.zeros(1, np.int32))
+        request = run_request(f"kernel endless(x: mut [1]i32) {{ {body} }}", x="@x")
+        call = ann.stub.Run(request, metadata=workspace.metadata, timeout=PATIENCE)
+        assert bob_is_served(ann)
+        with exceeds("cannot be split", "device_hold is 0.5 s"):
+            next(call)
+        assert "RESOURCE_EXHAUSTED" in workspace.arrays()["x"].incomplete
+
+
+def test_work_that_can_be_split_may_take_longer(limit):
+    grid = "kernel grid(x: mut [1]i32) { parallel i in 0..1000000000000 { x[0] max= i32(i); } }"
+    ann = limit()
+    with fails("DEADLINE_EXCEEDED"):
+        ann.run(grid, x=[0], timeout=1)
+    with fails("DEADLINE_EXCEEDED"):
+        limit(device_hold="1s").run(grid, x=[0], timeout=3)
+
+
+def test_programs(tmp_path):
+    with capped(tmp_path, max_programs=2) as daemon:
+        for step in range(2, 6):
+            assert daemon.run(BUMP.replace("1;", f"{step};"), x=[0])["x"] == step
+        assert used(daemon, "max_programs", "") == 2
+        three = BUMP + "".join(BUMP.replace("bump", f"b{n}").replace("1;", f"{n};") for n in [2, 3])
+        three += "graph all(x: mut [n]i32) { bump(x); emit x; b2(x); emit x; b3(x); }"
+        with fails("RESOURCE_EXHAUSTED", "cap max_programs is 2", reason="DAEMON_FULL"):
+            daemon.run(three, "all", x=[0])
+        assert bob_is_served(daemon)
+
+
+def test_connections(tmp_path):
+    with capped(tmp_path, max_connections=3) as daemon:
+        clients = [connect(daemon) for _ in range(4)]
+        calls = [client.stub.Run(run_request(SPIN, "spin", x=[0])) for client in clients[:3]]
+        assert all(next(call).HasField("snapshot") for call in calls)
+        with fails("RESOURCE_EXHAUSTED", "cap max_connections is 3", reason="DAEMON_FULL"):
+            clients[3].run(BUMP, x=[1])
+        assert clients[0].run(BUMP, x=[1])["x"] == 2
+
+        # Past twice the cap, a connection is closed before it has said anything.
+        host, port = daemon.address.split(":")
+        with contextlib.ExitStack() as sockets:
+            greetings = []
+            for _ in range(6):
+                raw = sockets.enter_context(socket.create_connection((host, port), PATIENCE))
+                greetings.append(bool(raw.recv(1)))
+            assert greetings == [True] * 2 + [False] * 4
+
+        assert all(call.cancel() for call in calls)
+        wait_until(lambda: used(daemon, "max_connections", "") == 0)
+        assert clients[3].run(BUMP, x=[1])["x"] == 2
+
+
+def test_requests_that_never_finish_arriving(tmp_path):
+    with capped(tmp_path, request_memory="128MiB") as daemon:
+        before = daemon.resident_bytes()
+        host, port = daemon.address.split(":")
+        with contextlib.ExitStack() as sockets:
+            sent = 0
+            for _ in range(40):
+                raw = sockets.enter_context(socket.create_connection((host, port), PATIENCE))
+                sent += send_most_of_a_request(raw, daemon.token)
+            assert sent > 128 * MIB
+            assert daemon.resident_bytes() - before < 400 * MIB
+        assert bob_is_served(daemon)
