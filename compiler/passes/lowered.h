@@ -48,8 +48,9 @@ inline constexpr uint64_t kFewGroups = 1;
 
 // The threads of a group, for a `parallel` loop.
 inline constexpr int kParallelThreads = 256;
-// How many groups there may be under kFewGroups.
-inline constexpr int64_t kMostFewGroups = 4096;
+// How many groups there are under kFewGroups for any but a huge grid, and for any at all.
+inline constexpr int64_t kUsualFewGroups = 4096;
+inline constexpr int64_t kMostFewGroups = 1 << 20;
 // The bound that Specialization::small puts on sizes.
 inline constexpr int64_t kSmall = int64_t{1} << 30;
 // The bound that Specialization::Array::few_elements puts on an array.

@@ -19,6 +19,8 @@ namespace {
 constexpr int64_t kLargestGrid = int64_t{1} << 62;
 // Under kFewGroups, a thread takes at least this many iterations if there are enough.
 constexpr int kLeastTrips = 8;
+// Past this many there are more groups instead, as a launch can be split only between groups.
+constexpr int kMostTrips = 64;
 // For a grid whose size only the device knows. It about fills a large GPU.
 constexpr int kResidentGroups = 1024;
 
@@ -142,7 +144,13 @@ class ThreadMapper {
     const bool known = builder_.IsKnownAtLaunch(total);
     const bool loops = !known || grid.immediate == kFewGroups;
     Expr groups = total.Apply(Op::kCeilDiv, loops ? threads_ * kLeastTrips : threads_);
-    if (loops) groups = known ? groups.Apply(Op::kMin, kMostFewGroups) : Index(kResidentGroups);
+    if (!known) {
+      groups = Index(kResidentGroups);
+    } else if (loops) {
+      const Expr needed = total.Apply(Op::kCeilDiv, threads_ * kMostTrips);
+      groups = groups.Apply(Op::kMin, kUsualFewGroups)
+                   .Apply(Op::kMax, needed.Apply(Op::kMin, kMostFewGroups));
+    }
     const Expr first =
         Launch(groups) * threads_ + ReadBuiltin(builder_, Builtin::kThread, Index(threads_));
     if (loops) {

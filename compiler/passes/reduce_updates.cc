@@ -177,8 +177,6 @@ class Reducer {
                        [&](Expr element) { Store(partial.memory, {element}, NeutralOf(partial)); });
       } else {
         partial.memory = builder_.Emit(Op::kLocal, {dtype, Kind::kLocal}, {}, kUninitialized);
-        partial.scratch = builder_.Emit(Op::kScratch, {dtype, Kind::kGlobal},
-                                        {Index(kMostFewGroups * ir::Bytes(dtype))});
         Store(partial.memory, {}, NeutralOf(partial));
       }
     }
@@ -223,6 +221,14 @@ class Reducer {
   void FlushElements(Expr first_phase, Expr thread) {
     std::erase_if(partials_, [](const Partial& partial) { return partial.whole_array; });
     const Expr groups = ReadBuiltin(builder_, Builtin::kGroupCount, Index(kMostFewGroups + 1));
+    // In few sizes, so that one launch's serves the next.
+    const Expr room =
+        groups.Apply(Op::kCeilDiv, kUsualFewGroups).Apply(Op::kMax, 1) * kUsualFewGroups;
+    for (Partial& partial : partials_) {
+      const DType dtype = TypeOf(partial);
+      partial.scratch =
+          builder_.Emit(Op::kScratch, {dtype, Kind::kGlobal}, {room * ir::Bytes(dtype)});
+    }
     builder_.If(~first_phase, [&] {
       builder_.For(thread, groups, Index(kParallelThreads), [&](Value /*label*/, Value group) {
         for (const Partial& partial : partials_) {

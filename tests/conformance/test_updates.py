@@ -201,6 +201,16 @@ def test_atomics_happen_in_some_order(device, memory, dtype):
                 assert_serial(start, steps[element], end)
 
 
+def test_a_reduction_too_large_for_the_usual_groups(device):
+    source = """kernel count(n: index, total: out []i64, top: out []i32, bins: out [3]i32) {
+      parallel i in 0..n { total += i64(i); top max= i32(i); bins[i % 3] += 1; }
+    }"""
+    n = 300_000_003
+    result = device.daemon.run(source, n=n)
+    assert (result["total"], result["top"]) == (n * (n - 1) // 2, n - 1)
+    assert result["bins"].tolist() == [n // 3] * 3
+
+
 def test_an_atomic_out_of_range_is_a_fault(device):
     source = """kernel main(at: index, y: mut [n]u8, old: out [1]u8) {
       parallel i in 0..1 { old[i] = atomic_add(y[at], 1); }

@@ -4,7 +4,6 @@ The daemon runs under a cap on its memory, and each call under one on its time.
 """
 
 import contextlib
-import queue
 import resource
 import socket
 from pathlib import Path
@@ -256,13 +255,23 @@ def test_work_that_cannot_be_split_is_stopped(limit, body):
         assert "RESOURCE_EXHAUSTED" in workspace.arrays()["x"].incomplete
 
 
-def test_work_that_can_be_split_may_take_longer(limit):
-    grid = "kernel grid(x: mut [1]i32) { parallel i in 0..1000000000000 { x[0] max= i32(i); } }"
-    ann = limit()
-    with fails("DEADLINE_EXCEEDED"):
-        ann.run(grid, x=[0], timeout=1)
-    with fails("DEADLINE_EXCEEDED"):
-        limit(device_hold="1s").run(grid, x=[0], timeout=3)
+@pytest.mark.parametrize(
+    "body",
+    [
+        "parallel i in 0..100000000000 { x[0] max= i32(i); }",
+        "parallel i in 0..100000000000 { x[i % 2] += 1; }",
+        "parallel i in 0..100000000000 { if i < 2 { x[i] = 1; } }",
+        "while true { parallel i in 0..2 { x[i] += 1; } }",
+    ],
+    ids=["reduction", "histogram", "plain", "graph"],
+)
+def test_work_that_can_be_split_may_take_longer(limit, body):
+    source = f"graph long(x: mut [2]i32) {{ {body} }}"
+    ann = limit(device_hold="1s")
+    before = ann.metric("kiln_tenant_device_seconds_total", tenant="ann")
+    call = ann.stub.Run(run_request(source, x=[0, 0]))
+    wait_until(lambda: ann.metric("kiln_tenant_device_seconds_total", tenant="ann") > before + 1.3)
+    assert call.cancel()
 
 
 def test_programs(tmp_path):
@@ -311,4 +320,6 @@ def test_requests_that_never_finish_arriving(tmp_path):
                 sent += send_most_of_a_request(raw, daemon.token)
             assert sent > 128 * MIB
             assert daemon.resident_bytes() - before < 400 * MIB
+        # While gRPC is short of memory it takes no new connection.
+        grpc.channel_ready_future(daemon.channel).result(PATIENCE)
         assert bob_is_served(daemon)
