@@ -206,7 +206,8 @@ def test_a_reduction_too_large_for_the_usual_groups(device):
       parallel i in 0..n { total += i64(i); top max= i32(i); bins[i % 3] += 1; }
     }"""
     n = 300_000_003
-    result = device.daemon.run(source, n=n)
+    with device.workspace() as workspace:
+        result = workspace.run(source, n=n)
     assert (result["total"], result["top"]) == (n * (n - 1) // 2, n - 1)
     assert result["bins"].tolist() == [n // 3] * 3
 
