@@ -42,10 +42,11 @@ class ExecuteReactor : public Reactor<grpc::ServerBidiReactor<grpc::ByteBuffer, 
     co_return co_await Execute(call, *this);
   }
 
-  Input Read(v1::ExecuteRequest& message) override {
+  Input Read(v1::ExecuteRequest& message, Charge& memory) override {
     const Input input = input_;
     if (input != Input::kMessage) return input;
     message.Swap(&message_);
+    memory = TakeRequestCharge();
     input_ = Input::kNothing;
     StartRead(&request_);
     return input;

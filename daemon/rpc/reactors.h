@@ -98,6 +98,8 @@ class Reactor : public Base {
                    ": it is cut short, is nested too deeply or has text that is not UTF-8");
   }
 
+  Charge TakeRequestCharge() { return std::move(request_charge_); }
+
   // Cancels the job if the client has done nothing for too long. True if so.
   bool CancelIfStalled(Clock::time_point since, std::string_view activity) const {
     if (Clock::now() - since < serving_.stall_timeout) return false;

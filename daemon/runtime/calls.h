@@ -41,7 +41,8 @@ class Exchange {
   enum class Input : uint8_t { kNothing, kMessage, kEnd };
 
   virtual ~Exchange() = default;
-  virtual Input Read(v1::ExecuteRequest& message) = 0;
+  // `memory` gets what the message takes of its tenant's quota.
+  virtual Input Read(v1::ExecuteRequest& message, Charge& memory) = 0;
   // It cancels the job if the client has read nothing for too long.
   virtual bool Writing() = 0;
   // Only while not `Writing`.

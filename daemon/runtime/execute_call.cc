@@ -25,6 +25,8 @@ constexpr size_t kOpenOperations = 8192;
 constexpr size_t kOpenRequestBytes = size_t{64} << 20;
 constexpr size_t kUnreadBytes = size_t{16} << 20;
 constexpr size_t kTrackedArrays = 1 << 17;
+// About what an open operation takes beside its request.
+constexpr int64_t kOperationBytes = 8 << 10;
 // Of those that have started and have more to record.
 constexpr int kRunningOperations = 8;
 // How many are started between two looks at the device and the client.
@@ -71,6 +73,9 @@ class Pipeline : private Operation::Host {
     using Operation::Operation;
 
     size_t bytes = 0;
+    // Of the tenant's host memory: the message that brought it, and its own state.
+    std::shared_ptr<const Charge> message;
+    Charge memory;
     Clock::time_point received;
     std::optional<Clock::time_point> deadline;
     std::optional<Workspace::Claim> claim;
@@ -127,8 +132,10 @@ class Pipeline : private Operation::Host {
       return false;
     }
     v1::ExecuteRequest message;
-    const Exchange::Input input = exchange_.Read(message);
+    Charge charge;
+    const Exchange::Input input = exchange_.Read(message, charge);
     if (input == Exchange::Input::kNothing) return false;
+    const auto memory = std::make_shared<const Charge>(std::move(charge));
     Rest(false);
     ended_ = input == Exchange::Input::kEnd;
     if (message.operations_size() > kOperationsAMessage) {
@@ -137,12 +144,13 @@ class Pipeline : private Operation::Host {
     }
     const Clock::time_point now = Clock::now();
     for (v1::Operation& request : *message.mutable_operations()) {
-      if (!job_.cancelled()) Take(request, now);
+      if (!job_.cancelled()) Take(request, now, memory);
     }
     return true;
   }
 
-  void Take(v1::Operation& request, Clock::time_point now) {
+  void Take(v1::Operation& request, Clock::time_point now,
+            const std::shared_ptr<const Charge>& message) {
     const uint64_t id = request.id();
     if (request.has_acknowledge()) {
       if (id != 0) arrivals_.push_back({id});
@@ -163,7 +171,19 @@ class Pipeline : private Operation::Host {
       operation.received = now;
       if (operation.request().has_timeout()) SetDeadline(operation);
       arrivals_.push_back({id, &operation});
+      operation.message = message;
+      if (const absl::Status status = Count(operation); !status.ok()) operation.Cancel(status);
     }
+  }
+
+  // A stream counts as one run while it has anything to do.
+  absl::Status Count(Open& operation) {
+    Tenant& tenant = job_.owner();
+    if (!run_) {
+      KILN_ASSIGN_OR_RETURN(run_, tenant.quota(Quota::kRuns).Take(1));
+    }
+    KILN_ASSIGN_OR_RETURN(operation.memory, tenant.quota(Quota::kHostMemory).Take(kOperationBytes));
+    return absl::OkStatus();
   }
 
   void SetDeadline(Open& operation) {
@@ -269,6 +289,7 @@ class Pipeline : private Operation::Host {
     request_bytes_ -= operation.bytes;
     const bool oldest = IsOldest(operation);
     open_.erase(uint64_t{operation.id});
+    if (open_.empty()) run_.reset();
     if (oldest && !open_.empty() && !open_.begin()->second.recorded) {
       open_.begin()->second.job().Wake();
     }
@@ -286,6 +307,7 @@ class Pipeline : private Operation::Host {
   // By id, from when they are read until they have concluded.
   std::map<uint64_t, Open> open_;
   size_t request_bytes_ = 0;
+  std::optional<Charge> run_;
   uint64_t last_id_ = 0;
   std::set<std::pair<Clock::time_point, Open*>> deadlines_;
 

@@ -15,7 +15,8 @@ constexpr size_t kReplyBytes = 256;
 
 void Outbox::Add(std::unique_ptr<v1::Reply> reply) {
   const size_t bytes = reply->ByteSizeLong() + kReplyBytes;
-  if (messages_.empty() || messages_.back().bytes + bytes > kResponseBytes) messages_.emplace_back();
+  if (messages_.empty() || messages_.back().bytes + bytes > kResponseBytes)
+    messages_.emplace_back();
   messages_.back().response.mutable_replies()->AddAllocated(reply.release());
   messages_.back().bytes += bytes;
   bytes_ += bytes;
@@ -28,7 +29,10 @@ Task<> Outbox::Send(Job& job, std::unique_ptr<v1::Reply> reply) {
     if (std::ranges::find(senders_, self) == senders_.end()) senders_.push_back(self);
     return false;
   }));
+  KILN_CO_ASSIGN_OR_RETURN(Charge unread,
+                           job.owner().quota(Quota::kHostMemory).Take(reply->ByteSizeLong()));
   Add(std::move(reply));
+  messages_.back().unread.push_back(std::move(unread));
   co_return absl::OkStatus();
 }
 

@@ -29,6 +29,7 @@ class Outbox {
   struct Message {
     v1::ExecuteResponse response;
     size_t bytes = 0;
+    std::vector<Charge> unread;
   };
 
   Exchange& exchange_;

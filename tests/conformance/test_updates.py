@@ -203,7 +203,7 @@ def test_atomics_happen_in_some_order(device, memory, dtype):
 
 def test_a_reduction_too_large_for_the_usual_groups(device):
     source = """kernel count(n: index, total: out []i64, top: out []i32, bins: out [3]i32) {
-      parallel i in 0..n { total += i64(i); top max= i32(i); bins[i % 3] += 1; }
+      parallel i in 0..n { total[] += i64(i); top[] max= i32(i); bins[i % 3] += 1; }
     }"""
     n = 300_000_003
     with device.workspace() as workspace:

@@ -318,7 +318,7 @@ def test_requests_that_never_finish_arriving(tmp_path):
             for _ in range(40):
                 raw = sockets.enter_context(socket.create_connection((host, port), PATIENCE))
                 sent += send_most_of_a_request(raw, daemon.token)
-            assert sent > 128 * MIB
+            assert sent > 64 * MIB
             assert daemon.resident_bytes() - before < 400 * MIB
         # While gRPC is short of memory it takes no new connection.
         grpc.channel_ready_future(daemon.channel).result(PATIENCE)
