@@ -15,7 +15,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 
 option(KILN_TESTS "Define the tests and benchmarks" ON)
-option(KILN_FUZZ "Define the compiler and its fuzzers, and nothing else" OFF)
+option(KILN_FUZZ "Define the fuzzers and what they test, and nothing else" OFF)
 
 # gRPC asks for this too, but late: the second configure would add -pthread and rebuild everything.
 set(THREADS_PREFER_PTHREAD_FLAG ON)

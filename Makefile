@@ -37,6 +37,7 @@ fuzz: toolchain lint-toolchain
 	$(call build,fuzz,build-fuzz,all)
 	tests/fuzz/run.sh $(FUZZ_SECONDS) source_fuzzer
 	tests/fuzz/run.sh $(FUZZ_SECONDS) wire_fuzzer
+	tests/fuzz/run.sh $(FUZZ_SECONDS) file_fuzzer
 
 lint: toolchain lint-toolchain
 	tools/lint.sh
