@@ -19,6 +19,7 @@ kiln_library(kiln_runtime PRECOMPILE proto
           runtime/winners.cc runtime/workspace.cc runtime/workspace_calls.cc
           runtime/allowance.cc runtime/devices.cc runtime/fair_queue.cc runtime/guarded_device.cc
           runtime/recovery.cc runtime/tenant.cc
+          runtime/active_runs.cc runtime/activity_calls.cc
   LINK kiln_backends kiln_codegen kiln_frontend kiln_log kiln_plan absl::any_invocable absl::cleanup
        absl::cord absl::log OpenSSL::Crypto prometheus-cpp::pull utf8_range::utf8_validity)
 

@@ -148,6 +148,20 @@ LaunchMeter Metrics::ForKernel(const Account& account, const std::string& kernel
   });
 }
 
+std::vector<KernelTotal> Metrics::KernelTotals(const std::string& tenant) const {
+  std::vector<KernelTotal> totals;
+  for (const prometheus::MetricFamily& family : families_->launch_duration.Collect()) {
+    for (const prometheus::ClientMetric& series : family.metric) {
+      prometheus::Labels labels;
+      for (const auto& [name, value] : series.label) labels[name] = value;
+      if (labels["tenant"] != tenant || series.histogram.sample_count == 0) continue;
+      totals.push_back({labels["kernel"], labels["device"], series.histogram.sample_count,
+                        series.histogram.sample_sum});
+    }
+  }
+  return totals;
+}
+
 void Metrics::CountRun(const std::string& tenant, absl::StatusCode code, double seconds) {
   const std::string status = absl::StatusCodeToString(code);
   const auto [count, duration] = families_->run_meters.Find({tenant, status}, [&] {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 
@@ -35,12 +36,21 @@ class LaunchMeter {
   prometheus::Histogram* duration_;
 };
 
+struct KernelTotal {
+  std::string kernel;
+  std::string device;
+  uint64_t launches = 0;
+  double seconds = 0;
+};
+
 class Metrics {
  public:
   Metrics();
   ~Metrics();
 
   LaunchMeter ForKernel(const Account& account, const std::string& kernel);
+  // What those meters have observed for a tenant.
+  std::vector<KernelTotal> KernelTotals(const std::string& tenant) const;
   void CountRun(const std::string& tenant, absl::StatusCode code, double seconds);
   void ObserveQueueWait(const Account& account, double seconds);
   void CountTransfer(const Account& account, const char* direction, int64_t bytes);

@@ -34,7 +34,7 @@ using RawService = Stubs::WithRawCallbackMethod_ListDevices<Stubs::WithRawCallba
                 Stubs::WithRawCallbackMethod_Upload<Stubs::WithRawCallbackMethod_Download<
                     Stubs::WithRawCallbackMethod_Execute<Stubs::Service>>>>>>>>>>>;
 
-class Service : public RawService {
+class Service : public Stubs::WithRawCallbackMethod_GetActivity<RawService> {
  public:
   using Context = grpc::CallbackServerContext;
   using Bytes = grpc::ByteBuffer;
@@ -46,6 +46,9 @@ class Service : public RawService {
 
   Unary* ListDevices(Context* context, const Bytes* request, Bytes* response) override {
     return Start(new UnaryReactor(serving_, *context, daemon::ListDevices, *request, *response));
+  }
+  Unary* GetActivity(Context* context, const Bytes* request, Bytes* response) override {
+    return Start(new UnaryReactor(serving_, *context, daemon::GetActivity, *request, *response));
   }
   Unary* Compile(Context* context, const Bytes* request, Bytes* response) override {
     return Start(new UnaryReactor(serving_, *context, daemon::Compile, *request, *response));

@@ -16,6 +16,9 @@ struct Call {
   absl::StatusOr<Workspaces::Hold> workspace;
 };
 
+// activity_calls.cc
+Task<> GetActivity(Call& call, v1::GetActivityRequest& request, v1::GetActivityResponse& response);
+
 // compute_calls.cc
 Task<> ListDevices(Call& call, v1::ListDevicesRequest& request, v1::ListDevicesResponse& response);
 Task<> Compile(Call& call, v1::CompileRequest& request, v1::CompileResponse& response);

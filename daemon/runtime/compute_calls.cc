@@ -72,6 +72,8 @@ Task<> ClaimAndRun(Call& call, v1::RunRequest& request, Sink<v1::RunResponse>& e
   KILN_CO_ASSIGN_OR_RETURN(const Entry entry, co_await FindEntry(call, request));
   const Clock::time_point found = Clock::now();
   done.set_compile_seconds(Seconds(found - start));
+  const ActiveRuns::Member listed(call.runtime.active_runs(), call.job, entry.signature->name(),
+                                  device->info().name);
 
   std::optional<Workspace::Claim> claim;
   if (call.workspace.ok()) {
@@ -111,7 +113,7 @@ Task<> RunEntry(Call& call, const Entry& entry, v1::RunRequest& request,
   done.set_compile_seconds(done.compile_seconds() + Seconds(Clock::now() - start));
 
   Runner runner({call.runtime, call.job, *device, workspace, *entry.module, *entry.signature,
-                 events, request.raw(), lane},
+                 events, request.raw(), request.progress(), lane},
                 std::move(plan), std::move(binding.arguments));
   co_return co_await runner.Run(done);
 }

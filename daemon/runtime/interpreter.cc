@@ -160,6 +160,23 @@ const ir::Instruction* Interpreter::Advance(const Job& job) {
   return nullptr;
 }
 
+Interpreter::Turns Interpreter::CountTurns() const {
+  // Of the loops that enclose a step, the outermost is the last to jump back over it.
+  for (size_t at = flat_.steps.size(); at-- > next_;) {
+    const FlatPlan::Step& step = flat_.steps[at];
+    const bool counted = step.kind == StepKind::kNextTrip;
+    if ((!counted && step.kind != StepKind::kJump) || step.target > next_) continue;
+    if (!counted) break;
+    const ir::Instruction& loop = *step.instruction;
+    const __int128_t first = Index(loop.operands[0]);
+    const int64_t stride = Index(loop.operands[2]);
+    const int64_t last = Index(loop.operands[1]) + (stride > 0 ? -1 : 1);
+    return {static_cast<uint64_t>((Index(loop.blocks[0].arguments[1]) - first) / stride),
+            static_cast<uint64_t>((last - first) / stride + 1)};
+  }
+  return {};
+}
+
 void Interpreter::Confine(const Interpreter& original, size_t block) {
   const ir::Instruction& tune = *flat_.steps[original.next_ - 1].instruction;
   next_ = original.next_ + block;

@@ -64,6 +64,13 @@ class Interpreter {
   const ir::Instruction* Advance(const Job& job);
   bool finished() const { return next_ == end_; }
 
+  // Of the outermost loop that the run is in. Both are zero unless that is a kFor.
+  struct Turns {
+    uint64_t done = 0;
+    uint64_t all = 0;
+  };
+  Turns CountTurns() const;
+
   // After a kTune: goes on in that block of it, or with the number of its blocks, past them.
   void Enter(size_t block) { next_ += block; }
   // For a copy of `original`, which has just reached a kTune: starts that block afresh, and is

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <coroutine>
+#include <cstdint>
 #include <deque>
 #include <memory>
 #include <mutex>
@@ -71,6 +72,14 @@ class Job : public std::enable_shared_from_this<Job> {
   const Scheduler* device() const { return device_; }
   void set_device(const Scheduler& device) { device_ = &device; }
 
+  // What the device has finished for it. Any thread may look, and only its coroutine adds.
+  uint64_t launches() const { return launches_.load(std::memory_order_relaxed); }
+  double device_seconds() const { return device_seconds_.load(std::memory_order_relaxed); }
+  void AddFinished(uint64_t count, double seconds) {
+    launches_.store(launches() + count, std::memory_order_relaxed);
+    device_seconds_.store(device_seconds() + seconds, std::memory_order_relaxed);
+  }
+
   // These four are safe from any thread. The first reason to cancel is the one that stays.
   void Wake();
   void Cancel(absl::Status reason);
@@ -98,6 +107,8 @@ class Job : public std::enable_shared_from_this<Job> {
   const std::string workspace_;
   std::atomic<const Scheduler*> device_ = nullptr;
   std::atomic<bool> cancelled_ = false;
+  std::atomic<uint64_t> launches_ = 0;
+  std::atomic<double> device_seconds_ = 0;
 
   mutable std::mutex mutex_;
   absl::Status reason_;

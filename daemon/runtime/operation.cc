@@ -137,6 +137,8 @@ Task<> Operation::Perform() {
   if (job_->cancelled()) co_return job_->status();
   if (cause) co_return Inherited();
   if (request_.has_run()) {
+    const ActiveRuns::Member listed(call_.runtime.active_runs(), *job_, entry_.signature->name(),
+                                    workspace().scheduler().info().name);
     co_return co_await RunEntry(call_, entry_, *request_.mutable_run(), *this,
                                 *reply_->mutable_finished()->mutable_done(), this);
   }

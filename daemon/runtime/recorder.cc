@@ -353,6 +353,7 @@ void Recorder::Measure(const Batch& batch, bool whole) {
       continue;
     }
     totals_.device_seconds += times[i];
+    job_.AddFinished(note.ends_launch && note.tally != nullptr ? 1 : 0, times[i]);
     if (note.kind == Note::Kind::kZero) continue;
     if (whole) {
       const auto rate = static_cast<float>(std::max(times[i], 1e-6) / note.amount);

@@ -12,6 +12,7 @@ namespace {
 
 // How long a run keeps its thread, and how long a command waits in a batch while the device idles.
 constexpr auto kSlice = std::chrono::milliseconds(4);
+constexpr auto kProgressInterval = std::chrono::milliseconds(200);
 constexpr int kMaxLines = 10'000;
 constexpr size_t kMaxLineBytes = 4096;
 
@@ -107,6 +108,7 @@ Task<> Runner::Interpret() {
   // batches.
   const auto now = [&] { return Clock::now() - launcher_.compile_time(); };
   Clock::time_point slice_end = now() + kSlice;
+  Clock::time_point last_progress = slice_end;
   while (!interpreter_.finished()) {
     const ir::Instruction* instruction = interpreter_.Advance(job);
     if (job.cancelled()) co_return job.status();
@@ -121,6 +123,10 @@ Task<> Runner::Interpret() {
     }
     if (now() < slice_end) continue;
     KILN_CO_RETURN_IF_ERROR(co_await recorder_.Poll());
+    if (setting_.progress && !trial_ && slice_end - last_progress >= kProgressInterval) {
+      KILN_CO_RETURN_IF_ERROR(co_await SendProgress());
+      last_progress = now();
+    }
     co_await job.Yield();
     slice_end = now() + kSlice;
   }
@@ -211,6 +217,17 @@ Runner::Outgoing Runner::TakeOutgoing(const ir::Instruction& instruction) {
           .buffer = interpreter_.buffer(in[0]),
           .offset = interpreter_.Index(in[1]),
           .shape = interpreter_.Indices(in.subspan(2))};
+}
+
+Task<> Runner::SendProgress() {
+  v1::RunResponse event;
+  v1::Progress& progress = *event.mutable_progress();
+  progress.set_launches(setting_.job.launches());
+  progress.set_device_seconds(setting_.job.device_seconds());
+  const Interpreter::Turns turns = interpreter_.CountTurns();
+  progress.set_turns_done(turns.done);
+  progress.set_turns(turns.all);
+  co_return co_await setting_.events.Send(std::move(event));
 }
 
 Task<> Runner::SendResults() {

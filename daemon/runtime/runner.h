@@ -28,6 +28,7 @@ class Runner : private Recorder::Listener {
     const v1::Signature& signature;
     Sink<v1::RunResponse>& events;
     bool raw;
+    bool progress;
     // Null outside a pipeline.
     Lane* lane;
   };
@@ -58,6 +59,7 @@ class Runner : private Recorder::Listener {
   Task<> Interpret();
   Task<> Perform(const ir::Instruction& instruction);
   Task<> Access(const ir::Instruction& instruction);
+  Task<> SendProgress();
   Task<> SendResults();
   // With a sequence number it is a snapshot.
   Task<> Send(const Outgoing& value, std::optional<uint64_t> sequence);

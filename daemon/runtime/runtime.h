@@ -11,6 +11,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "backends/discover.h"
 #include "daemon/metrics.h"
+#include "daemon/runtime/active_runs.h"
 #include "daemon/runtime/caps.h"
 #include "daemon/runtime/devices.h"
 #include "daemon/runtime/job.h"
@@ -29,6 +30,7 @@ class Runtime {
   Metrics& metrics() const { return metrics_; }
   Programs& programs() { return programs_; }
   Workspaces& workspaces() { return workspaces_; }
+  ActiveRuns& active_runs() { return active_runs_; }
   Tenants& tenants() { return tenants_; }
   Caps& caps() { return caps_; }
   const Devices& devices() const { return devices_; }
@@ -65,6 +67,7 @@ class Runtime {
   Devices devices_;
   Workspaces workspaces_;
   Programs programs_;
+  ActiveRuns active_runs_;
 
   std::mutex mutex_;
   std::condition_variable_any idle_;

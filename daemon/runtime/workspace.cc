@@ -250,6 +250,36 @@ void Workspaces::DropArrays(const Scheduler& lost) {
   }
 }
 
+std::vector<v1::WorkspaceUsage> Workspaces::Describe(const Tenant* tenant) const {
+  std::vector<v1::WorkspaceUsage> described;
+  std::vector<std::shared_ptr<Workspace>> workspaces;
+  std::unique_lock lock(mutex_);
+  for (const auto& [key, workspace] : open_) {
+    if (tenant != nullptr && key.first != tenant->name()) continue;
+    v1::WorkspaceUsage& usage = described.emplace_back();
+    usage.set_tenant(key.first);
+    usage.set_name(key.second);
+    usage.set_calls(workspace->calls_);
+    const double idle = workspace->calls_ > 0 ? 0 : Seconds(Clock::now() - workspace->last_used_);
+    usage.set_lease_left_seconds(std::max(Seconds(workspace->lease_) - idle, 0.0));
+    workspaces.push_back(workspace);
+  }
+  // Every tenant's calls need that lock, and there may be very many arrays to add up.
+  lock.unlock();
+  for (size_t i = 0; i < workspaces.size(); ++i) {
+    const Workspace& workspace = *workspaces[i];
+    v1::WorkspaceUsage& usage = described[i];
+    usage.set_device(workspace.scheduler().info().name);
+    usage.set_lost(!workspace.scheduler().healthy());
+    const std::scoped_lock arrays(workspace.mutex_);
+    usage.set_arrays(workspace.arrays_.size());
+    for (const auto& [name, array] : workspace.arrays_) {
+      usage.set_bytes(usage.bytes() + array->storage().bytes());
+    }
+  }
+  return described;
+}
+
 size_t Workspaces::CountOn(const Scheduler& device) const {
   const std::scoped_lock lock(mutex_);
   return std::ranges::count(open_, &device,

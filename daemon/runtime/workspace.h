@@ -16,6 +16,7 @@
 #include "compiler/ir/layout.h"
 #include "daemon/runtime/job.h"
 #include "daemon/runtime/scheduler.h"
+#include "kiln/v1/activity.pb.h"
 
 namespace kiln::daemon {
 
@@ -153,6 +154,8 @@ class Workspaces {
   // Lets go of the arrays on a device that is lost.
   void DropArrays(const Scheduler& lost);
   size_t size() const;
+  // With no tenant, those of all. It renews no lease.
+  std::vector<v1::WorkspaceUsage> Describe(const Tenant* tenant) const;
   size_t CountOn(const Scheduler& device) const;
 
  private:
