@@ -312,6 +312,20 @@ class Binder {
     return source == sources_.end() ? message : message.Add(absl::StrCat(" from ", source->second));
   }
 
+  // Allocating would refuse these too, but without naming the argument that is at fault.
+  void RequireExtents(const Slot& slot, const Shape& shape) {
+    size_t axis = 0;
+    for (int i = 0; i < slot.dimensions().size(); axis += shape.groups[i++]) {
+      if (slot.dimensions()[i].pack()) continue;
+      const Reg extent = shape.axes[axis];
+      if (c_.extents.contains(extent) || c_.Known(extent)) continue;
+      const Message start = Message().Add(absl::StrCat(function_.name(), ": ", slot.name(),
+                                                       " cannot have a negative extent, but "));
+      Require(c_, c_.Apply(Op::kLessEqual, {c_.Index(0), extent}),
+              Expectation(start, slot, i, axis, {extent}));
+    }
+  }
+
   void AllocateOutput(Slot& slot) {
     const Override at(c_.position, c_.Locate(slot.parameter->position()));
     for (const v1::Dimension& dimension : slot.dimensions()) {
@@ -322,6 +336,7 @@ class Binder {
       c_.Declare(name, {}, Binding::Role::kDimension);
     }
     const std::optional<Shape> shape = EvaluateShape(c_, slot.parameter->type().shape());
+    if (shape) RequireExtents(slot, *shape);
     if (shape) slot.array = Allocate(c_, slot.name(), slot.element, *shape);
     if (!slot.array) return;
     Regs operands = Axes(*slot.array);

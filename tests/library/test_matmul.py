@@ -62,6 +62,36 @@ def test_a_product_large_enough_for_a_gpu_s_large_blocks(std, dtype, layout):
         check_shape(std, dtype, shape, layout, layout)
 
 
+@pytest.mark.parametrize("dtype", [pytest.param("f2", marks=pytest.mark.slow), "f4"])
+def test_few_results_of_long_sums(std, dtype):
+    """k is split. Its last part is whole, short, or less than a slab, and some blocks are ragged."""
+    for shape in (16, 1024, 72), (3, 1100, 67), (33, 1027, 40):
+        check_shape(std, dtype, shape)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+def test_few_results_of_long_sums_in_a_batch(std, dtype):
+    check_shape(std, dtype, (40, 1091, 104), "columns", "columns", batch=(2, 3))
+    check(std, numbers((3, 5, 1091), dtype), numbers((1091, 8), dtype), blank((3, 5, 8), dtype))
+
+
+def test_a_row_times_each_matrix_of_a_batch(std):
+    for k, n in (17, 64), (300, 67), (1031, 3), (8209, 20):
+        check_shape(std, "f4", (1, k, n), batch=(3,))
+    check(std, numbers((3, 1, 300)), numbers((300, 67)), blank((3, 1, 67)))
+
+
+def test_calls_with_many_constant_sizes_share_their_kernels(std):
+    """Lowered apart, these would be past the limit on operations."""
+    calls = "".join(
+        f"std.matmul(a[..{m}, ..70], b[..70, ..20], c[..{m}, ..20]);" for m in range(2, 102)
+    )
+    source = f"graph g(a: [m, k]f32, b: [k, n]f32, c: out [m, n]f32) {{ {calls} }}"
+    a, b = np.round(numbers((101, 70))), np.round(numbers((70, 20)))
+    assert (std.run(source, "g", a=a, b=b)["c"] == a @ b).all()
+
+
 def test_small_and_empty_matrices(std):
     for shape in (3, 3, 3), (2, 0, 5), (0, 4, 5), (4, 5, 0):
         check_shape(std, "f4", shape, batch=(5,))
@@ -105,6 +135,7 @@ def test_bf16(std):
 def test_integers_are_summed_in_the_result_s_type(std):
     a, b = numbers((33, 70), "i1"), numbers((70, 31), "i1")
     assert (std.matmul(a=a, b=b, U="i32")["c"] == wide(a) @ wide(b)).all()
+    assert (std.matmul(a=a[:1], b=b, U="i32")["c"] == wide(a[:1]) @ wide(b)).all()
 
 
 def test_a_nan_reaches_only_its_own_row_and_column(std):

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 # One length for each size of team, at any subgroup size.
 ROWS = [(0, 5), (3, 0), (3, 1), (7, 13), (5, 127), (5, 509), (3, 1537), (2, 4096), (2, 4097)]
-ROWS += [(2, 16385)]
+ROWS += [(2, 16385), (1, 50257), (1, 1 << 20), (1, (1 << 20) + 1)]
 
 
 def softmax(x, axis=-1):
@@ -43,8 +43,8 @@ def test_softmax_is_accurate_down_to_the_least_normal_float(std):
 
 @pytest.mark.parametrize("n", [3, 127, 16385])
 def test_softmax_of_masked_and_special_rows(std, n):
-    x = numbers((4, n))
-    x[0, 1:] = x[1] = -np.inf
+    x = numbers((5, n))
+    x[0, 1:] = x[1] = x[4, :-1] = -np.inf
     x[2, -1], x[3, 1] = np.nan, np.inf
     assert_allclose(std.softmax(x=x)["y"], softmax(x), rtol=1e-6)
 

@@ -95,6 +95,14 @@ def test_extremes(std, name, dtype):
     assert_array_equal(getattr(std, f"{name}_along")(x=x)["y"], getattr(np, name)(x, -1))
 
 
+@pytest.mark.parametrize("name", ["min", "max", "argmin", "argmax"])
+def test_extremes_of_bools(std, name):
+    x = np.zeros((4, 131), bool)
+    x[1] = x[2, 77] = x[3, :99] = True
+    assert_array_equal(getattr(std, name)(x=x)["y"], getattr(np, name)(x), strict=True)
+    assert_array_equal(getattr(std, f"{name}_along")(x=x)["y"], getattr(np, name)(x, -1))
+
+
 def test_wrong_arguments(std):
     with fails("INVALID_ARGUMENT", "no elements"):
         std.max(x=numbers(0))

@@ -24,6 +24,8 @@ def test_other_subgroup_sizes(library_daemon, tmp_path, monkeypatch, size):
             assert_allclose(std.cumsum(x=x)["y"], wide(x).cumsum(-1), atol=1e-3)
             assert_array_equal(std.argmax_along(x=x)["y"], x.argmax(-1))
         assert_array_equal(std.sort(x=x)["y"], np.sort(x))
+        a, b = numbers((1, 300)), numbers((300, 67))
+        assert_allclose(std.matmul(a=a, b=b)["c"], wide(a) @ wide(b), atol=1e-3)
         powers = np.exp(wide(x[:, :509]))
         assert_allclose(std.softmax(x=x[:, :509])["y"], powers / powers.sum(-1)[:, None], rtol=1e-5)
 

@@ -63,6 +63,14 @@ def test_sort_of_every_type(std, dtype, descending):
     check_sort(std, np.dtype(dtype), descending)
 
 
+@pytest.mark.parametrize("n", [37, pytest.param(4099, marks=pytest.mark.slow)])
+def test_bools(std, n):
+    x = rng.random(n) < 0.4
+    assert_array_equal(std.argsort(x=x)["indices"], order(x))
+    assert_array_equal(std.sort(x=x, DESCENDING=True)["y"], np.sort(x)[::-1], strict=True)
+    assert_array_equal(std.top_k(x=x, k=5)["indices"], np.flatnonzero(x)[:5])
+
+
 def test_bf16_through_a_graph(std):
     source = """graph g(x: [n]f32, y: out [n]f32) {
       var narrow: [n]bf16;
@@ -104,7 +112,7 @@ def test_smallest_k_along_an_outer_axis_of_a_view(std):
 def test_wrong_arguments(std):
     with fails("INVALID_ARGUMENT", "k must not exceed"):
         std.top_k(x=numbers((2, 3)), k=4)
-    with fails("INVALID_ARGUMENT", "-1"):
+    with fails("INVALID_ARGUMENT", "values cannot have a negative extent, but k is -1"):
         std.top_k(x=numbers((2, 3)), k=-1)
     with fails("INVALID_ARGUMENT", "too narrow"):
         std.argsort(x=numbers(257), I="u8")
