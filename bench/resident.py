@@ -16,10 +16,13 @@ KERNELS = (ROOT / "bench/kernels.kiln").read_text()
 sys.path.append(str(ROOT / "tests/e2e"))
 os.environ["PATH"] += f"{os.pathsep}{ROOT / '.toolchain/build/bin'}"
 os.environ["KILN_TEST_VALIDATE"] = "0"
+import gpt2_reference
 import harness
 
 Daemon = harness.Daemon
 pb = harness.pb
+Gpt2 = gpt2_reference.Model
+random_gpt2 = gpt2_reference.random_tensors
 Floats = np.typing.NDArray[np.float64]
 
 

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from figures import Idler, first_result, scaling
+from generation import LAYERS, generation
 from resident import Daemon, pb
 from rows import Row, all_rows
 from timing import RUNS, Prepared
@@ -105,7 +106,7 @@ def choose_device(daemon: Any, wanted: str) -> Any:
 
 
 def main(with_peer: bool) -> None:
-    known = [row.name for row in all_rows(0)] + ["first_result", "scaling", "idle"]
+    known = [row.name for row in all_rows(0)] + ["first_result", "scaling", *LAYERS, "idle"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"only these: {', '.join(known)}")
     parser.add_argument("--device", default="", help="a device's name or UUID")
@@ -130,6 +131,10 @@ def main(with_peer: bool) -> None:
             "first_result": lambda: first_result(daemon, device.name),
             "scaling": lambda: scaling(daemon, device.name, shrink),
         }
+        for name in LAYERS:
+            figures[name] = functools.partial(
+                generation, daemon, device.name, shrink, name, with_peer
+            )
         if "idle" in names:
             # Otherwise it would take a minute to let go of the clocks.
             other = daemons.enter_context(Daemon(folder, "--hold-clocks", "1", "--cache-dir", ""))
