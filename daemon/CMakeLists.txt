@@ -25,7 +25,7 @@ kiln_library(kiln_runtime PRECOMPILE proto
 
 target_sources(kiln_runtime PRIVATE
   runtime/batcher.cc runtime/execute_call.cc runtime/operation.cc runtime/outbox.cc
-  runtime/precedence.cc runtime/stream_log.cc)
+  runtime/precedence.cc runtime/stream_log.cc runtime/task.cc)
 
 kiln_library(kiln_config_file
   SOURCES config_file.cc units.cc

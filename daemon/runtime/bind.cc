@@ -14,18 +14,18 @@ namespace {
 
 using Parameter = v1::Signature::Parameter;
 
-// In either of its forms.
-std::optional<v1::ArrayRef> FindRef(const v1::RunRequest& request, const std::string& name) {
+// In either of its forms; null if there is none. It may point to `spare`.
+const v1::ArrayRef* FindRef(const v1::RunRequest& request, const std::string& name,
+                            v1::ArrayRef& spare) {
   if (const auto typed = request.args().find(name); typed != request.args().end()) {
-    return typed->second.has_ref() ? std::optional(typed->second.ref()) : std::nullopt;
+    return typed->second.has_ref() ? &typed->second.ref() : nullptr;
   }
   const auto value = request.values().find(name);
   if (value == request.values().end() || !value->second.string_value().starts_with('@')) {
-    return std::nullopt;
+    return nullptr;
   }
-  v1::ArrayRef ref;
-  ref.set_name(value->second.string_value().substr(1));
-  return ref;
+  spare.set_name(value->second.string_value().substr(1));
+  return &spare;
 }
 
 absl::StatusOr<ir::Layout> DecodeView(const v1::ArrayRef& ref, const Array& array) {
@@ -93,11 +93,10 @@ class Binder {
 
  private:
   absl::Status CheckNames() const {
-    absl::flat_hash_set<std::string_view> known;
-    for (const Parameter& parameter : signature_.parameters()) known.insert(parameter.name());
     const auto check = [&](const auto& given) {
       for (const auto& [name, value] : given) {
-        if (known.contains(name)) continue;
+        const auto& known = signature_.parameters();
+        if (std::ranges::find(known, name, &Parameter::name) != known.end()) continue;
         return Invalid("UNKNOWN_ARGUMENT", "there is no parameter ", Quote(name), " in ",
                        signature_.text());
       }
@@ -120,7 +119,8 @@ class Binder {
   absl::Status BindTyped(int position) {
     const Parameter& parameter = signature_.parameters(position);
     Argument& argument = binding_.arguments[position];
-    const std::optional<v1::ArrayRef> ref = FindRef(request_, parameter.name());
+    v1::ArrayRef spare;
+    const v1::ArrayRef* ref = FindRef(request_, parameter.name(), spare);
     const auto typed = request_.mutable_args()->find(parameter.name());
     if (!ref && (typed == request_.args().end() || !typed->second.has_array())) {
       return absl::OkStatus();
@@ -251,7 +251,8 @@ absl::StatusOr<std::map<std::string, check::Instance::Generic>> DecodeGenerics(
 Workspace::Uses FindUses(const v1::Signature& signature, const v1::RunRequest& request) {
   Workspace::Uses uses;
   for (const Parameter& parameter : signature.parameters()) {
-    if (const std::optional<v1::ArrayRef> ref = FindRef(request, parameter.name())) {
+    v1::ArrayRef spare;
+    if (const v1::ArrayRef* ref = FindRef(request, parameter.name(), spare)) {
       Workspace::Use& use = uses.emplace(ref->name(), Workspace::Use::kRead).first->second;
       if (parameter.access() != v1::ACCESS_UNSPECIFIED) use = Workspace::Use::kWrite;
     }

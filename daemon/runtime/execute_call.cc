@@ -31,6 +31,7 @@ constexpr int64_t kOperationBytes = 8 << 10;
 constexpr int kRunningOperations = 8;
 // How many are started between two looks at the device and the client.
 constexpr int kStartsARound = 256;
+constexpr size_t kMemos = 64;
 constexpr auto kStreamSlice = std::chrono::milliseconds(4);
 
 class Pipeline : private Operation::Host {
@@ -93,9 +94,19 @@ class Pipeline : private Operation::Host {
     return open_.begin()->first == operation.id;
   }
 
+  std::shared_ptr<LaunchMemo> TakeMemo(const Plan& plan) override {
+    const auto found = memos_.find(&plan);
+    return found == memos_.end() ? nullptr : std::move(found->second);
+  }
+
   void Recorded(Operation& operation) override {
     if (operation.recorded) return;
     --running_;
+    if (std::shared_ptr<LaunchMemo> memo = operation.ReturnMemo()) {
+      if (memos_.size() > kMemos) memos_.clear();
+      const Plan* plan = memo->plan.get();
+      memos_[plan] = std::move(memo);
+    }
     batcher_.Recorded(operation.job());
     Precedence::Record(operation, [&](Step& step) { Offer(static_cast<Open&>(step)); });
   }
@@ -122,6 +133,8 @@ class Pipeline : private Operation::Host {
   }
 
   void Rest(bool resting) {
+    // They would keep programs from leaving the cache.
+    if (resting) memos_.clear();
     if (std::exchange(resting_, resting) != resting) call_.runtime.SetResting(job_, resting);
   }
 
@@ -303,6 +316,7 @@ class Pipeline : private Operation::Host {
   Outbox outbox_;
   Precedence precedence_;
   StreamLog log_;
+  absl::flat_hash_map<const Plan*, std::shared_ptr<LaunchMemo>> memos_;
 
   // By id, from when they are read until they have concluded.
   std::map<uint64_t, Open> open_;

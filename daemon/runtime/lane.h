@@ -11,6 +11,9 @@
 
 namespace kiln::daemon {
 
+struct LaunchMemo;
+struct Plan;
+
 // How an operation of a pipeline reaches the device. Later operations start as soon as it has
 // recorded its work, so it may itself be working on what an earlier one will fail to write.
 class Lane {
@@ -29,6 +32,8 @@ class Lane {
 
   virtual ~Lane() = default;
 
+  // For the operation alone, until it has recorded.
+  virtual std::shared_ptr<LaunchMemo> BorrowMemo(const std::shared_ptr<const Plan>& plan) = 0;
   // The submission has no ticket, and the outcome of these commands alone.
   virtual std::shared_ptr<Submission> Submit(std::vector<backend::Command> commands,
                                              const Traits& traits) = 0;

@@ -10,14 +10,15 @@
 namespace kiln::daemon {
 
 Launcher::Launcher(Runtime& runtime, Job& job, Scheduler& scheduler,
-                   std::shared_ptr<const Plan> plan, Interpreter& interpreter, Recorder& recorder)
+                   std::shared_ptr<LaunchMemo> memo, Interpreter& interpreter, Recorder& recorder)
     : runtime_(runtime),
       job_(job),
       scheduler_(scheduler),
-      plan_(std::move(plan)),
+      memo_(std::move(memo)),
+      plan_(memo_->plan),
       interpreter_(interpreter),
       recorder_(recorder),
-      kernels_(plan_->ir.kernels.size()) {}
+      tally_of_kernel_(plan_->ir.kernels.size()) {}
 
 absl::Status Launcher::TakeView(std::span<const ir::Value>& operands, int rank) {
   std::optional<RunView> view = interpreter_.TakeView(operands, rank);
@@ -98,17 +99,26 @@ absl::Status Launcher::TakeOperands(const ir::Instruction& instruction) {
 }
 
 bool Launcher::OperandsEqual(const Prepared& prepared) const {
-  const auto same = [](const codegen::ArrayArgument& a, const codegen::ArrayArgument& b) {
-    return a.buffer == b.buffer && a.layout == b.layout;
-  };
-  return prepared.program != nullptr && prepared.scalars == scalars_ &&
-         std::ranges::equal(prepared.arrays, arrays_, same);
+  if (prepared.program == nullptr || prepared.scalars != scalars_) return false;
+  bool same_buffers = true;
+  for (size_t i = 0; i < arrays_.size(); ++i) {
+    if (prepared.arrays[i].layout != arrays_[i].layout) return false;
+    same_buffers &= prepared.arrays[i].buffer == arrays_[i].buffer;
+  }
+  // Others will do, if the same views share them.
+  for (size_t i = 1; i < arrays_.size() && !same_buffers; ++i) {
+    for (size_t j = 0; j < i; ++j) {
+      const bool shared = prepared.arrays[i].buffer == prepared.arrays[j].buffer;
+      if (shared != (arrays_[i].buffer == arrays_[j].buffer)) return false;
+    }
+  }
+  return true;
 }
 
 Task<absl::StatusOr<const Program*>> Launcher::GetProgram(
     size_t kernel, const codegen::Specialization& specialization) {
   std::string key = specialization.Key();
-  auto& programs = kernels_[kernel].programs;
+  auto& programs = memo_->kernels[kernel].programs;
   for (const auto& [known, program] : programs) {
     if (known == key) co_return program.get();
   }
@@ -128,7 +138,7 @@ Task<> Launcher::Prepare(const ir::Instruction& instruction, Prepared& prepared)
   const uint32_t line = instruction.position.line;
   const ir::Kernel& kernel = plan_->ir.kernels[index];
   KILN_CO_RETURN_IF_ERROR(RefuseOverlaps(kernel.name, line, kernel.arrays, [&](int a, int b) {
-    const auto [answer, unknown] = may_be_identical_.try_emplace({index, a, b});
+    const auto [answer, unknown] = memo_->may_be_identical.try_emplace({index, a, b});
     if (unknown) answer->second = analysis::Accesses(kernel).MayBeIdentical(a, b);
     return answer->second;
   }));
@@ -152,7 +162,7 @@ Task<> Launcher::Prepare(const ir::Instruction& instruction, Prepared& prepared)
 
 Task<> Launcher::Launch(const ir::Instruction& instruction) {
   KILN_CO_RETURN_IF_ERROR(TakeOperands(instruction));
-  Prepared& prepared = prepared_[&instruction];
+  Prepared& prepared = memo_->prepared[&instruction];
   if (!OperandsEqual(prepared)) {
     KILN_CO_RETURN_IF_ERROR(co_await Prepare(instruction, prepared));
   }
@@ -183,19 +193,18 @@ Task<> Launcher::Launch(const ir::Instruction& instruction) {
 
 KernelTally* Launcher::TallyFor(size_t kernel) {
   const ir::Kernel& code = plan_->ir.kernels[kernel];
-  KernelTally*& tally = kernels_[kernel].tally;
+  KernelTally*& tally = tally_of_kernel_[kernel];
   if (tally != nullptr || code.implicit || !counting_) return tally;
-  if (!tallies_.contains(code.name)) {
-    tallies_.emplace(code.name,
-                     KernelTally{runtime_.metrics().ForKernel(recorder_.account(), code.name)});
-    tally_order_.push_back(code.name);
-  }
-  tally = &tallies_.at(code.name);
+  std::optional<LaunchMeter>& meter = memo_->kernels[kernel].meter;
+  if (!meter) meter = runtime_.metrics().ForKernel(recorder_.account(), code.name);
+  const auto [named, added] = tallies_.try_emplace(code.name, *meter);
+  if (added) tally_order_.push_back(code.name);
+  tally = &named->second;
   return tally;
 }
 
 void Launcher::Report(v1::Done& done) const {
-  for (const std::string& name : tally_order_) {
+  for (const std::string_view name : tally_order_) {
     const KernelTally& tally = tallies_.at(name);
     v1::Done::Kernel& kernel = *done.add_kernels();
     kernel.set_name(name);

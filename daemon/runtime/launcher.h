@@ -2,7 +2,9 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -15,11 +17,42 @@
 
 namespace kiln::daemon {
 
+// What launching one plan has worked out. A pipeline hands it from each run to the next.
+struct LaunchMemo {
+  struct Kernel {
+    // By Specialization::Key. They spare each launch the shared cache and its lock.
+    std::vector<std::pair<std::string, std::shared_ptr<const Program>>> programs;
+    std::optional<LaunchMeter> meter;
+  };
+
+  // What an instruction's operands came to when it last ran. In a loop they are often the same.
+  struct Prepared {
+    std::vector<ir::Scalar> scalars;
+    // Their buffers may be gone, and tell only which of the views shared one.
+    std::vector<codegen::ArrayArgument> arrays;
+    const Program* program = nullptr;
+    codegen::Launch launch;
+  };
+
+  explicit LaunchMemo(std::shared_ptr<const Plan> of)
+      : plan(std::move(of)), kernels(plan->ir.kernels.size()) {}
+
+  const std::shared_ptr<const Plan> plan;
+  std::vector<Kernel> kernels;
+  absl::flat_hash_map<const ir::Instruction*, Prepared> prepared;
+  std::map<std::tuple<size_t, int, int>, bool> may_be_identical;
+  // The operands at hand, here so that their memory is reused.
+  std::vector<ir::Scalar> scalars;
+  std::vector<codegen::ArrayArgument> arrays;
+  std::vector<RunBuffer*> buffers;
+};
+
 // Carries out one run's kLaunch and kDisjoint instructions: it refuses overlaps, finds the program
 // and records the launch. It must outlive the recorder's batches.
 class Launcher {
  public:
-  Launcher(Runtime& runtime, Job& job, Scheduler& scheduler, std::shared_ptr<const Plan> plan,
+  // No other launcher may use `memo` until this one has made its last launch.
+  Launcher(Runtime& runtime, Job& job, Scheduler& scheduler, std::shared_ptr<LaunchMemo> memo,
            Interpreter& interpreter, Recorder& recorder);
 
   Task<> Launch(const ir::Instruction& instruction);
@@ -34,20 +67,7 @@ class Launcher {
   void Report(v1::Done& done) const;
 
  private:
-  struct KernelState {
-    // By Specialization::Key. They spare each launch the shared cache and its lock.
-    std::vector<std::pair<std::string, std::shared_ptr<const Program>>> programs;
-    KernelTally* tally = nullptr;
-  };
-
-  // What an instruction's operands came to when it last ran. In a loop they are often the same.
-  struct Prepared {
-    std::vector<ir::Scalar> scalars;
-    // Their buffers may be gone, and tell only which of the views shared one.
-    std::vector<codegen::ArrayArgument> arrays;
-    const Program* program = nullptr;
-    codegen::Launch launch;
-  };
+  using Prepared = LaunchMemo::Prepared;
 
   // Takes a view from the front of `operands`, into `arrays_` and `buffers_`.
   absl::Status TakeView(std::span<const ir::Value>& operands, int rank);
@@ -67,22 +87,20 @@ class Launcher {
   Runtime& runtime_;
   Job& job_;
   Scheduler& scheduler_;
-  const std::shared_ptr<const Plan> plan_;
+  const std::shared_ptr<LaunchMemo> memo_;
+  const std::shared_ptr<const Plan>& plan_;
   Interpreter& interpreter_;
   Recorder& recorder_;
 
-  std::vector<KernelState> kernels_;
-  absl::flat_hash_map<const ir::Instruction*, Prepared> prepared_;
-  std::map<std::string, KernelTally> tallies_;
-  std::vector<std::string> tally_order_;
-  std::map<std::tuple<size_t, int, int>, bool> may_be_identical_;
+  std::map<std::string_view, KernelTally> tallies_;
+  absl::InlinedVector<std::string_view, 2> tally_order_;
+  absl::InlinedVector<KernelTally*, 2> tally_of_kernel_;
   Clock::duration compile_time_ = {};
   bool counting_ = true;
 
-  // The operands at hand; members so that their memory is reused.
-  std::vector<ir::Scalar> scalars_;
-  std::vector<codegen::ArrayArgument> arrays_;
-  std::vector<RunBuffer*> buffers_;
+  std::vector<ir::Scalar>& scalars_ = memo_->scalars;
+  std::vector<codegen::ArrayArgument>& arrays_ = memo_->arrays;
+  std::vector<RunBuffer*>& buffers_ = memo_->buffers;
 };
 
 }  // namespace kiln::daemon

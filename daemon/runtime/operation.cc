@@ -253,6 +253,12 @@ void Operation::Answer(const absl::Status& status) {
   host_.outbox().Add(std::move(reply_));
 }
 
+std::shared_ptr<LaunchMemo> Operation::BorrowMemo(const std::shared_ptr<const Plan>& plan) {
+  memo_ = host_.TakeMemo(*plan);
+  if (memo_ == nullptr) memo_ = std::make_shared<LaunchMemo>(plan);
+  return memo_;
+}
+
 std::shared_ptr<Submission> Operation::Submit(std::vector<backend::Command> commands,
                                               const Traits& traits) {
   Batcher& batcher = host_.batcher();

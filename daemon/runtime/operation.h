@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "daemon/runtime/batcher.h"
 #include "daemon/runtime/calls.h"
 #include "daemon/runtime/lane.h"
+#include "daemon/runtime/launcher.h"
 #include "daemon/runtime/outbox.h"
 #include "daemon/runtime/precedence.h"
 #include "daemon/runtime/recorder.h"
@@ -25,6 +25,8 @@ class Operation : public Step, private Lane, private Sink<v1::RunResponse> {
     virtual ~Host() = default;
     virtual Batcher& batcher() = 0;
     virtual Outbox& outbox() = 0;
+    // Null if it has none of that plan to lend.
+    virtual std::shared_ptr<LaunchMemo> TakeMemo(const Plan& plan) = 0;
     virtual void Recorded(Operation& operation) = 0;
     // The oldest is woken when it becomes so.
     virtual bool IsOldest(const Operation& operation) const = 0;
@@ -36,6 +38,8 @@ class Operation : public Step, private Lane, private Sink<v1::RunResponse> {
   Job& job() const { return *job_; }
   const v1::Operation& request() const { return request_; }
   const v1::Done& done() const { return reply_->finished().done(); }
+  // What it has borrowed, if anything.
+  std::shared_ptr<LaunchMemo> ReturnMemo() { return std::move(memo_); }
 
   // Finds a run's entry, and with that `uses`. If it fails, all that the request names may be
   // written.
@@ -53,6 +57,7 @@ class Operation : public Step, private Lane, private Sink<v1::RunResponse> {
   void Answer(const absl::Status& status);
 
  private:
+  std::shared_ptr<LaunchMemo> BorrowMemo(const std::shared_ptr<const Plan>& plan) override;
   std::shared_ptr<Submission> Submit(std::vector<backend::Command> commands,
                                      const Traits& traits) override;
   void Stop(const Submission& submission) override { host_.batcher().Stop(submission); }
@@ -80,6 +85,7 @@ class Operation : public Step, private Lane, private Sink<v1::RunResponse> {
   Call call_;
   v1::Operation request_;
   Entry entry_;
+  std::shared_ptr<LaunchMemo> memo_;
   std::unique_ptr<v1::Reply> reply_;
   bool wants_module_ = false;
   bool answered_ = false;

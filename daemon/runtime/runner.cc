@@ -30,7 +30,10 @@ Runner::Runner(const Setting& setting, std::shared_ptr<const Plan> plan,
       arguments_(std::move(arguments)),
       recorder_(setting.job, setting.scheduler, setting.runtime.metrics(), this, setting.lane),
       interpreter_(plan_->ir, plan_->flat),
-      launcher_(setting.runtime, setting.job, setting.scheduler, plan_, interpreter_, recorder_),
+      launcher_(setting.runtime, setting.job, setting.scheduler,
+                setting.lane != nullptr ? setting.lane->BorrowMemo(plan_)
+                                        : std::make_shared<LaunchMemo>(plan_),
+                interpreter_, recorder_),
       tuner_(std::make_shared<Tuner>(setting.runtime, setting.job, setting.scheduler, plan_)),
       arrays_(arguments_.size()) {}
 
@@ -71,8 +74,6 @@ Task<> Runner::PassArguments() {
     }
   }
   auto next = plan_->ir.body.arguments.begin();
-  // Views of one array must share a buffer, for overlaps to be seen.
-  std::map<const Array*, std::shared_ptr<RunBuffer>> resident;
   for (int i = 0; i < arguments_.size(); ++i) {
     Argument& argument = arguments_[i];
     Outgoing& array = arrays_[i];
@@ -86,9 +87,11 @@ Task<> Runner::PassArguments() {
           co_await recorder_.Upload(storage, 0, std::move(argument.sent->data)));
       array.buffer = std::make_shared<RunBuffer>(storage);
     } else if (argument.resident != nullptr) {
-      std::shared_ptr<RunBuffer>& buffer = resident[argument.resident.get()];
-      if (buffer == nullptr) buffer = std::make_shared<RunBuffer>(argument.resident->storage());
-      array.buffer = buffer;
+      // Views of one array must share a buffer, for overlaps to be seen.
+      const auto first = std::ranges::find(arguments_, argument.resident, &Argument::resident);
+      array.buffer = &*first != &argument
+                         ? arrays_[first - arguments_.begin()].buffer
+                         : std::make_shared<RunBuffer>(argument.resident->storage());
     } else {
       continue;
     }

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <coroutine>
+#include <cstddef>
 #include <optional>
 #include <utility>
 
@@ -27,6 +28,12 @@
 
 namespace kiln::daemon {
 
+// A small run makes some thirty coroutine frames, more and larger than malloc keeps at hand.
+struct PooledFrame {
+  static void* operator new(size_t bytes);
+  static void operator delete(void* frame, size_t bytes);
+};
+
 // NOLINTBEGIN(readability-convert-member-functions-to-static): the language calls them on objects.
 
 // Starts when it is awaited, and may end on another thread. `Result` is a Status or a StatusOr.
@@ -39,7 +46,7 @@ class [[nodiscard]] Task {
 
   // A task's end and its awaiter's suspension race, and the second to arrive goes on. Returning
   // the next handle would be shorter, but grows the stack wherever it is not a tail call.
-  struct promise_type {  // NOLINT(readability-identifier-naming)
+  struct promise_type : PooledFrame {  // NOLINT(readability-identifier-naming)
     struct End : std::suspend_always {
       void await_suspend(Handle self) const noexcept {
         if (self.promise().arrived.exchange(true)) self.promise().awaiter.resume();
@@ -78,7 +85,7 @@ class [[nodiscard]] Task {
 
 // The outermost coroutine of a call: it starts at once and frees itself.
 struct Detached {
-  struct promise_type {  // NOLINT(readability-identifier-naming)
+  struct promise_type : PooledFrame {  // NOLINT(readability-identifier-naming)
     Detached get_return_object() const { return {}; }
     std::suspend_never initial_suspend() const { return {}; }
     std::suspend_never final_suspend() const noexcept { return {}; }

@@ -9,7 +9,8 @@ Runner::Runner(Runner& parent, std::span<const Tuner::StandIn> stand_ins)
       trial_(true),
       recorder_(setting_.job, setting_.scheduler, setting_.runtime.metrics(), this, setting_.lane),
       interpreter_(parent.interpreter_),
-      launcher_(setting_.runtime, setting_.job, setting_.scheduler, plan_, interpreter_, recorder_),
+      launcher_(setting_.runtime, setting_.job, setting_.scheduler,
+                std::make_shared<LaunchMemo>(plan_), interpreter_, recorder_),
       tuner_(parent.tuner_) {
   launcher_.CountNothing();
   for (const Tuner::StandIn& stand_in : stand_ins) {
