@@ -1,12 +1,14 @@
-"""The figures that follow the table. Each is one line."""
+"""The figures that follow the table. Each is one line, but for pipelining's two tables."""
 
 import os
 import random
+import subprocess
 import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from resident import BIN
 from rows import close, power, saxpy
 from timing import WALL_RUNS, Prepared, wall_seconds
 
@@ -27,6 +29,12 @@ def first_result(daemon: Any, device: str) -> str:
     with daemon.workspace(device=device) as workspace:
         taken = wall_seconds(run) * 1e3
     return f"From new source to saxpy's result: {taken:.0f} ms, median of {WALL_RUNS} (target 100)."
+
+
+def pipelining(daemon: Any, device: str, shrink: int) -> None:
+    print(flush=True)
+    flags = ["--server", daemon.address, "--device", device, "--pipelining", str(50_000 >> shrink)]
+    subprocess.run([BIN / "kiln-bench", *flags], check=True)
 
 
 def scaling(daemon: Any, device: str, shrink: int) -> str:

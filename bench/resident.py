@@ -19,6 +19,7 @@ os.environ["KILN_TEST_VALIDATE"] = "0"
 import gpt2_reference
 import harness
 
+BIN = harness.BIN
 Daemon = harness.Daemon
 pb = harness.pb
 Gpt2 = gpt2_reference.Model

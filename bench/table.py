@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from figures import Idler, first_result, scaling
+from figures import Idler, first_result, pipelining, scaling
 from generation import LAYERS, generation
 from resident import Daemon, pb
 from rows import Row, all_rows
@@ -107,6 +107,7 @@ def choose_device(daemon: Any, wanted: str) -> Any:
 
 def main(with_peer: bool) -> None:
     known = [row.name for row in all_rows(0)] + ["first_result", "scaling", *LAYERS, "idle"]
+    known.append("pipelining")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"only these: {', '.join(known)}")
     parser.add_argument("--device", default="", help="a device's name or UUID")
@@ -145,6 +146,8 @@ def main(with_peer: bool) -> None:
         for name, figure in figures.items():
             if name in names and (line := table.attempt(name, figure)):
                 print(f"- {line}", flush=True)
+        if "pipelining" in names:
+            table.attempt("pipelining", lambda: pipelining(daemon, device.name, shrink))
     sys.exit(table.failed)
 
 
