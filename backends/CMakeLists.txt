@@ -7,7 +7,7 @@ kiln_library(kiln_backends
           vulkan/device.cc vulkan/frame.cc vulkan/heap.cc vulkan/instance.cc vulkan/memory.cc
           vulkan/pipeline.cc vulkan/queues.cc vulkan/recordings.cc vulkan/script.cc
           vulkan/stop_flag.cc vulkan/vma.cc
-  LINK kiln_ir absl::any_invocable absl::cleanup absl::inlined_vector absl::log
+  LINK kiln_ir absl::any_invocable absl::cleanup absl::cord absl::inlined_vector absl::log
        absl::synchronization Vulkan::Vulkan ${CMAKE_DL_LIBS})
 target_include_directories(kiln_backends SYSTEM PRIVATE "${KILN_VMA_INCLUDE_DIR}")
 kiln_shader(kiln_backends backends/probe.comp)

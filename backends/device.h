@@ -14,6 +14,7 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/cord.h"
 #include "compiler/codegen.h"
 #include "compiler/ir/target.h"
 
@@ -86,7 +87,7 @@ struct Dispatch {
 struct Upload {
   std::shared_ptr<Buffer> buffer;
   int64_t offset = 0;
-  std::string data;
+  absl::Cord data;
 };
 
 struct Download {

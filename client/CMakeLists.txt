@@ -7,7 +7,7 @@ target_sources(kiln_client_objects PRIVATE
   src/collector.cc src/link.cc src/pending.cc src/pipeline.cc src/request.cc src/resident.cc)
 target_include_directories(kiln_client_objects PUBLIC include)
 target_link_libraries(kiln_client_objects
-  PRIVATE kiln_credentials kiln_grpc utf8_range::utf8_validity absl::strings absl::str_format
+  PRIVATE kiln_credentials kiln_grpc utf8_range::utf8_validity absl::cord absl::strings absl::str_format
           absl::cleanup absl::flat_hash_map absl::flat_hash_set)
 kiln_precompile(kiln_client_objects rpc)
 target_link_libraries(kiln_client_objects INTERFACE kiln_files $<TARGET_OBJECTS:kiln_files>)

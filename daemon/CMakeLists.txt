@@ -17,6 +17,8 @@ kiln_library(kiln_runtime PRECOMPILE proto
           runtime/race.cc runtime/recorder.cc runtime/runner.cc runtime/runtime.cc
           runtime/scheduler.cc runtime/trial.cc runtime/tuner.cc runtime/values.cc runtime/views.cc
           runtime/winners.cc runtime/workspace.cc runtime/workspace_calls.cc
+          runtime/array_call.cc runtime/download_call.cc runtime/upload_call.cc runtime/uploads.cc
+          runtime/write_log.cc
           runtime/allowance.cc runtime/devices.cc runtime/fair_queue.cc runtime/guarded_device.cc
           runtime/recovery.cc runtime/tenant.cc
           runtime/active_runs.cc runtime/activity_calls.cc

@@ -58,7 +58,8 @@ Script::Step DispatchStep(const Dispatch& dispatch, uint32_t tag, const Props& p
 
 Script::Step TransferStep(const Command& command, const Allocation& staging, int64_t staged) {
   if (const auto* up = std::get_if<Upload>(&command)) {
-    std::ranges::copy(up->data, staging.mapped() + staged);
+    char* to = staging.mapped() + staged;
+    for (const std::string_view piece : up->data.Chunks()) to = std::ranges::copy(piece, to).out;
     return {.kind = StepKind::kCopy,
             .amount = up->data.size(),
             .from = PlaceIn(staging, staged),

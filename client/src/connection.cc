@@ -300,7 +300,7 @@ void Connection::Upload(v1::UploadRequest request, std::span<const std::byte> da
   const auto writer = stubs_->compute.Upload(call.context(), &response);
   do {
     const size_t count = std::min(data.size(), kUploadChunkBytes);
-    request.mutable_data()->assign(reinterpret_cast<const char*>(data.data()), count);
+    request.set_data(std::string_view(reinterpret_cast<const char*>(data.data()), count));
     // A write fails only once the call has ended, and `Finish` says why.
     if (!writer->Write(request)) break;
     request.Clear();

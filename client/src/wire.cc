@@ -98,12 +98,17 @@ google::protobuf::Map<std::string, Json> ToWire(const Generics& generics) {
   return wire;
 }
 
+void CopyBytes(const absl::Cord& from, std::span<std::byte> to) {
+  char* next = reinterpret_cast<char*>(to.data());
+  for (const std::string_view piece : from.Chunks()) next = std::ranges::copy(piece, next).out;
+}
+
 void TakeChunk(const v1::ArrayChunk& chunk, std::span<std::byte>& rest) {
-  const std::span data = std::as_bytes(std::span(chunk.data()));
+  const absl::Cord& data = chunk.data();
   if (data.size() > rest.size() || (chunk.last() && data.size() < rest.size())) {
     throw ProtocolError(absl::StrCat("the wrong number of bytes for ", chunk.name()));
   }
-  std::ranges::copy(data, rest.begin());
+  CopyBytes(data, rest);
   rest = rest.subspan(data.size());
 }
 

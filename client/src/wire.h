@@ -34,6 +34,9 @@ v1::Scalar ToWire(const Scalar& scalar);
 google::protobuf::Value ToWire(const Literal& literal);
 google::protobuf::Map<std::string, google::protobuf::Value> ToWire(const Generics& generics);
 
+// `to` must have room.
+void CopyBytes(const absl::Cord& from, std::span<std::byte> to);
+
 // Copies a raw chunk to the start of `rest`, the part of its array that is still to come, and
 // moves `rest` past it.
 void TakeChunk(const v1::ArrayChunk& chunk, std::span<std::byte>& rest);

@@ -56,7 +56,8 @@ class Reactor : public Base {
     co_await job_->Yield();
     absl::Status status = job_->status();
     if (status.ok()) {
-      Call call = {serving_.runtime, *job_, serving_.runtime.workspaces().Find(*job_)};
+      Call call = {serving_.runtime, *job_, serving_.runtime.workspaces().Find(*job_),
+                   serving_.stall_timeout};
       status = co_await Serve(call);
     }
     status.Update(co_await Settle());

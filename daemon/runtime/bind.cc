@@ -54,11 +54,6 @@ absl::StatusOr<ir::Layout> DecodeView(const v1::ArrayRef& ref, const Array& arra
   return layout;
 }
 
-bool Interchangeable(ir::DType a, ir::DType b) {
-  const auto stored = [](ir::DType t) { return t == ir::DType::kIndex ? ir::DType::kI64 : t; };
-  return stored(a) == stored(b);
-}
-
 // The dtype of an argument that has one of its own.
 std::optional<ir::DType> OwnDType(const Argument& argument) {
   if (argument.resident != nullptr) return argument.resident->storage().dtype;
@@ -127,7 +122,7 @@ class Binder {
     }
     if (!parameter.array()) return Invalid("BAD_ARGUMENT", "it takes a scalar, not an array");
     if (ref) {
-      KILN_RETURN_IF_ERROR(BindRef(*ref, parameter.access() == v1::ACCESS_OUT, argument));
+      KILN_RETURN_IF_ERROR(BindRef(*ref, parameter.access(), argument));
     } else {
       KILN_ASSIGN_OR_RETURN(argument.sent, DecodeArray(*typed->second.mutable_array()));
     }
@@ -136,7 +131,8 @@ class Binder {
     return absl::OkStatus();
   }
 
-  absl::Status BindRef(const v1::ArrayRef& ref, bool out, Argument& argument) {
+  absl::Status BindRef(const v1::ArrayRef& ref, v1::Access access, Argument& argument) {
+    const bool out = access == v1::ACCESS_OUT;
     KILN_RETURN_IF_ERROR(CheckArrayName(ref.name()));
     if (workspace_ == nullptr) {
       return Invalid("NO_WORKSPACE", Quote("@" + ref.name()), " is an array of a workspace, but ",
@@ -151,9 +147,14 @@ class Binder {
     }
     KILN_ASSIGN_OR_RETURN(argument.resident, std::move(array));
     KILN_ASSIGN_OR_RETURN(argument.view, DecodeView(ref, *argument.resident));
+    const Reach reach = ReachOf(argument.view);
+    const int size = ir::Bytes(argument.resident->storage().dtype);
+    if (access != v1::ACCESS_UNSPECIFIED) {
+      argument.resident->writes().Note(reach.begin * size, reach.end * size);
+    }
     // What an output held before is never read.
     if (out || ref.accept_incomplete()) return absl::OkStatus();
-    return argument.resident->RequireComplete(ref.name());
+    return argument.resident->RequireComplete(ref.name(), reach.begin * size, reach.end * size);
   }
 
   absl::Status BindRest(int position) {

@@ -14,6 +14,8 @@ struct Call {
   Job& job;
   // The workspace that the call names, or why there is none.
   absl::StatusOr<Workspaces::Hold> workspace;
+  // How long a client may leave a stream, or an upload of several, standing still.
+  Clock::duration stall_timeout = std::chrono::minutes(1);
 };
 
 // activity_calls.cc
@@ -65,6 +67,8 @@ Task<> CloseWorkspace(Call& call, v1::CloseWorkspaceRequest& request,
 Task<> CreateArray(Call& call, v1::CreateArrayRequest& request, v1::CreateArrayResponse& response);
 Task<> ListArrays(Call& call, v1::ListArraysRequest& request, v1::ListArraysResponse& response);
 Task<> DeleteArray(Call& call, v1::DeleteArrayRequest& request, v1::DeleteArrayResponse& response);
+
+// upload_call.cc and download_call.cc
 Task<> Upload(Call& call, Source<v1::UploadRequest>& requests, v1::UploadResponse& response);
 Task<> Download(Call& call, v1::DownloadRequest& request, Sink<v1::DownloadResponse>& chunks);
 

@@ -120,12 +120,11 @@ Task<> Recorder::Copy(const Storage& from, const Storage& to, int64_t offset, in
   co_return co_await Flush();
 }
 
-Task<> Recorder::Upload(const Storage& storage, int64_t offset, std::string data) {
+Task<> Recorder::Upload(const Storage& storage, int64_t offset, absl::Cord data) {
   const int64_t size = std::ssize(data);
   for (int64_t done = 0; done < size;) {
     const int64_t bytes = std::min(size - done, transfer_limit_ - open_.transfer_bytes);
-    backend::Upload upload = {storage.buffer, offset + done};
-    upload.data = bytes == size ? std::exchange(data, {}) : data.substr(done, bytes);
+    backend::Upload upload = {storage.buffer, offset + done, data.Subcord(done, bytes)};
     done += bytes;
     open_.transfer_bytes += bytes;
     if (Add(std::move(upload), {Note::Kind::kUpload, bytes})) {

@@ -66,7 +66,10 @@ class Recorder {
   Task<> Zero(const Storage& storage);
   // Offsets are in bytes. A copy is no part of any total.
   Task<> Copy(const Storage& from, const Storage& to, int64_t offset, int64_t bytes);
-  Task<> Upload(const Storage& storage, int64_t offset, std::string data);
+  Task<> Upload(const Storage& storage, int64_t offset, absl::Cord data);
+  Task<> Upload(const Storage& storage, int64_t offset, std::string data) {
+    return Upload(storage, offset, absl::Cord(std::move(data)));
+  }
   // Of at most kMaxChunkBytes. `receiver` is not called if the batch fails.
   Task<> Download(const Storage& storage, int64_t offset, int64_t bytes, Receiver receiver);
   // Sends `count` elements from element `first` in chunks. `header` has their name and shape, and

@@ -22,6 +22,11 @@ struct HostArray {
 
 absl::StatusOr<ir::DType> DecodeDType(v1::Dtype dtype);
 inline v1::Dtype EncodeDType(ir::DType dtype) { return static_cast<v1::Dtype>(dtype); }
+// `index` and `i64` stand for each other.
+inline bool Interchangeable(ir::DType a, ir::DType b) {
+  const auto stored = [](ir::DType t) { return t == ir::DType::kIndex ? ir::DType::kI64 : t; };
+  return stored(a) == stored(b);
+}
 
 // These refuse a value that does not fit the type. A float may round, but not to an infinity.
 absl::StatusOr<ir::Scalar> DecodeScalar(const google::protobuf::Value& value, ir::DType dtype);

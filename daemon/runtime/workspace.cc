@@ -47,9 +47,13 @@ void Array::Unmark(int64_t begin, int64_t end) {
   if (begin < end) Erase(begin, end);
 }
 
+std::map<int64_t, int64_t>::const_iterator Array::FirstEndingAfter(int64_t byte) const {
+  const auto range = marked_.lower_bound(byte);
+  return range != marked_.begin() && std::prev(range)->second > byte ? std::prev(range) : range;
+}
+
 void Array::Erase(int64_t begin, int64_t end) {
-  auto range = marked_.lower_bound(begin);
-  if (range != marked_.begin() && std::prev(range)->second > begin) --range;
+  auto range = FirstEndingAfter(begin);
   while (range != marked_.end() && range->first < end) {
     const auto [first, last] = *range;
     range = marked_.erase(range);
@@ -63,14 +67,15 @@ size_t Array::CountMarkedRanges() const {
   return marked_.size();
 }
 
-std::string Array::Incomplete() const {
+std::string Array::Incomplete(int64_t begin, int64_t end) const {
   const std::scoped_lock lock(mutex_);
-  if (marked_.empty()) return "";
-  return absl::StrCat("from byte ", marked_.begin()->first, ", ", cause_);
+  const auto range = FirstEndingAfter(begin);
+  if (range == marked_.end() || std::max(range->first, begin) >= end) return "";
+  return absl::StrCat("from byte ", range->first, ", ", cause_);
 }
 
-absl::Status Array::RequireComplete(std::string_view name) const {
-  const std::string cause = Incomplete();
+absl::Status Array::RequireComplete(std::string_view name, int64_t begin, int64_t end) const {
+  const std::string cause = Incomplete(begin, end);
   if (cause.empty()) return absl::OkStatus();
   return Error(absl::StatusCode::kFailedPrecondition, "ARRAY_INCOMPLETE", "array ", Quote(name),
                " is incomplete: ", cause, "; overwrite it, or set accept_incomplete");
@@ -157,8 +162,10 @@ Task<> Workspace::Close(Job& job) {
   }
   co_return co_await job.Until([&] {
     const std::scoped_lock lock(mutex_);
-    if (claims_.empty()) arrays_.clear();
-    return claims_.empty();
+    if (!claims_.empty()) return false;
+    arrays_.clear();
+    uploads_.Clear();
+    return true;
   });
 }
 
@@ -227,11 +234,11 @@ Clock::time_point Workspaces::DropExpired() {
   Clock::time_point next = Clock::time_point::max();
   const std::scoped_lock lock(mutex_);
   std::erase_if(open_, [&](const auto& entry) {
-    const Workspace& workspace = *entry.second;
+    Workspace& workspace = *entry.second;
     const Clock::time_point end =
         (workspace.calls_ > 0 ? now : workspace.last_used_) + workspace.lease_;
     if (now < end) {
-      next = std::min(next, end);
+      next = std::min({next, end, workspace.uploads_.DropIdle(now)});
       return false;
     }
     LOG(INFO) << "the lease of workspace " << Quote(workspace.name_) << " ran out";
@@ -247,6 +254,7 @@ void Workspaces::DropArrays(const Scheduler& lost) {
     if (&workspace->scheduler() != &lost) continue;
     const std::scoped_lock arrays(workspace->mutex_);
     workspace->arrays_.clear();
+    workspace->uploads_.Clear();
   }
 }
 

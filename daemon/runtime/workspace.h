@@ -16,6 +16,8 @@
 #include "compiler/ir/layout.h"
 #include "daemon/runtime/job.h"
 #include "daemon/runtime/scheduler.h"
+#include "daemon/runtime/uploads.h"
+#include "daemon/runtime/write_log.h"
 #include "kiln/v1/activity.pb.h"
 
 namespace kiln::daemon {
@@ -41,15 +43,21 @@ class Array {
   void Mark(int64_t begin, int64_t end, std::string cause);
   void Unmark(int64_t begin, int64_t end);
   size_t CountMarkedRanges() const;
-  // Why the array is marked; empty if it is not.
-  std::string Incomplete() const;
-  absl::Status RequireComplete(std::string_view name) const;
+  // Why the array is marked in that range; empty if it is not.
+  std::string Incomplete(int64_t begin = 0, int64_t end = INT64_MAX) const;
+  absl::Status RequireComplete(std::string_view name, int64_t begin = 0,
+                               int64_t end = INT64_MAX) const;
+
+  // Whatever may write the array notes it here first, while it has its claim.
+  WriteLog& writes() { return writes_; }
 
  private:
+  std::map<int64_t, int64_t>::const_iterator FirstEndingAfter(int64_t byte) const;
   void Erase(int64_t begin, int64_t end);
 
   const Storage storage_;
   const ir::Dims shape_;
+  WriteLog writes_;
 
   mutable std::mutex mutex_;
   // Disjoint ranges: each one's end, by its beginning.
@@ -103,6 +111,7 @@ class Workspace {
   // the name by now.
   void Withdraw(const std::string& name, Array& array, std::shared_ptr<Array> previous = nullptr);
   std::map<std::string, std::shared_ptr<Array>> List() const;
+  UploadSessions& uploads() { return uploads_; }
 
   // Cancels the jobs that use its arrays, and waits for them to let go.
   Task<> Close(Job& job);
@@ -120,6 +129,7 @@ class Workspace {
   Scheduler& scheduler_;
   // It took the place of a workspace that was lost.
   bool follows_loss_ = false;
+  UploadSessions uploads_;
 
   mutable std::mutex mutex_;
   std::map<std::string, std::shared_ptr<Array>> arrays_;

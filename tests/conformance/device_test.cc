@@ -64,17 +64,19 @@ TEST_P(DeviceTest, LetsGoOfBuffersBeforeTheCallback) {
 
 TEST_P(DeviceTest, TransfersAnyRange) {
   const BufferPtr buffer = Allocate(11);
-  const Outcome outcome = Execute({Upload{buffer, 0, "hello world"}, Upload{buffer, 1, "ipp"},
-                                   Download{buffer, 3, 5}, Upload{buffer, 10, "k"},
-                                   Download{buffer, 0, 11}, Zero{buffer}, Download{buffer, 10, 1}});
+  const Outcome outcome =
+      Execute({Upload{buffer, 0, absl::Cord("hello world")}, Upload{buffer, 1, absl::Cord("ipp")},
+               Download{buffer, 3, 5}, Upload{buffer, 10, absl::Cord("k")}, Download{buffer, 0, 11},
+               Zero{buffer}, Download{buffer, 10, 1}});
   EXPECT_THAT(outcome.downloads, ElementsAre("po wo", "hippo worlk", std::string(1, '\0')));
 }
 
 TEST_P(DeviceTest, CopiesAnyRange) {
   const BufferPtr from = Allocate(7);
   const BufferPtr to = Allocate(7);
-  const Outcome outcome = Execute({Upload{from, 0, "abcdefg"}, Upload{to, 0, "1234567"},
-                                   Copy{from, to, 1, 5}, Zero{from}, Download{to, 0, 7}});
+  const Outcome outcome =
+      Execute({Upload{from, 0, absl::Cord("abcdefg")}, Upload{to, 0, absl::Cord("1234567")},
+               Copy{from, to, 1, 5}, Zero{from}, Download{to, 0, 7}});
   EXPECT_THAT(outcome.downloads, ElementsAre("1bcdef7"));
 }
 
@@ -86,8 +88,8 @@ TEST_P(DeviceTest, ReachesTheEndOfALargeBuffer) {
   last.slots[0].byte_offset = bytes - 4;
   last.slots[1] = {buffer, bytes - 8, true};
   const Outcome outcome =
-      Execute({Upload{buffer, bytes - 8, BytesOf({1, 21})}, last, Download{buffer, bytes - 8, 8},
-               Zero{buffer}, Download{buffer, bytes - 8, 8}});
+      Execute({Upload{buffer, bytes - 8, absl::Cord(BytesOf({1, 21}))}, last,
+               Download{buffer, bytes - 8, 8}, Zero{buffer}, Download{buffer, bytes - 8, 8}});
   EXPECT_THAT(outcome.downloads, ElementsAre(BytesOf({42, 21}), BytesOf({0, 0})));
 }
 
@@ -100,8 +102,9 @@ TEST_P(DeviceTest, TakesBatchesOfEverySize) {
   std::vector<Command> batch;
   const int pieces = info().max_commands - 1;
   batch.reserve(pieces + 1);
-  for (int i = 0; i < pieces; ++i) batch.emplace_back(Upload{buffer, i, data.substr(i, 1)});
-  batch.emplace_back(Upload{buffer, pieces, data.substr(pieces)});
+  for (int i = 0; i < pieces; ++i)
+    batch.emplace_back(Upload{buffer, i, absl::Cord(data.substr(i, 1))});
+  batch.emplace_back(Upload{buffer, pieces, absl::Cord(data.substr(pieces))});
   Execute(std::move(batch));
   EXPECT_TRUE(Execute({Download{buffer, 0, bytes}}).downloads.at(0) == data);
 }
@@ -124,7 +127,7 @@ TEST_P(DeviceTest, RunsCommandsAsIfInOrder) {
       const int kind = random() % kinds;
       if (kind == 0) {
         model[to].assign(count, value);
-        batches[b].emplace_back(Upload{buffers[to], 0, BytesOf(model[to])});
+        batches[b].emplace_back(Upload{buffers[to], 0, absl::Cord(BytesOf(model[to]))});
       } else if (kind == 1) {
         expected[b].push_back(BytesOf(model[from]));
         batches[b].emplace_back(Download{buffers[from], 0, buffers[from]->bytes()});

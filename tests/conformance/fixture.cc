@@ -154,7 +154,7 @@ Outcome DeviceTest::Execute(std::vector<Command> batch) {
 
 BufferPtr DeviceTest::Put(const Words& words) {
   BufferPtr buffer = Allocate(words.size() * sizeof(uint32_t));
-  Execute({Upload{buffer, 0, BytesOf(words)}});
+  Execute({Upload{buffer, 0, absl::Cord(BytesOf(words))}});
   return buffer;
 }
 

@@ -10,7 +10,7 @@ TEST_P(DeviceTest, ReplaysEqualBatchesAndNoOthers) {
   Reopen();
   const BufferPtr buffer = Allocate(4);
   const auto run = [&](uint32_t start, uint32_t scale) {
-    const Outcome outcome = Execute({Upload{buffer, 0, BytesOf({start})},
+    const Outcome outcome = Execute({Upload{buffer, 0, absl::Cord(BytesOf({start}))},
                                      Affine(buffer, buffer, scale, 1), Download{buffer, 0, 4}});
     EXPECT_THAT(outcome.downloads, ElementsAre(BytesOf({(start * scale) + 1})));
     return outcome.replayed;
