@@ -2,6 +2,8 @@
 SHELL := bash
 PREFIX ?= /usr/local
 FUZZ_SECONDS ?= 600
+# Lavapipe holds at most 2 GiB in one array.
+TRANSFER_MIB ?= $(if $(wildcard /dev/nvidia0 /dev/dri/renderD*),4096,1024)
 export PATH := $(CURDIR)/.toolchain/build/bin:$(PATH)
 
 # $(call build,PRESET,DIRECTORY,TARGETS)
@@ -48,6 +50,7 @@ format: lint-toolchain
 bench: toolchain
 	$(call build,release,build,kilnd kiln-bench)
 	$(if $(PEER_PYTHON),$(PEER_PYTHON) bench/peer.py,python bench/table.py) $(BENCH_FLAGS)
+	build/bin/kiln-bench --transfers $(TRANSFER_MIB)
 
 dist: all
 	cpack --config build/CPackConfig.cmake -B dist

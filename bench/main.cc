@@ -8,6 +8,7 @@
 
 #include "bench/latency.h"
 #include "bench/pipelining.h"
+#include "bench/transfers.h"
 #include "client/cli/local_daemon.h"
 #include "kiln/kiln.h"
 
@@ -20,6 +21,8 @@ struct Flags {
   bool stopping = false;
   std::optional<int> statements;
   std::optional<int> launches;
+  std::optional<size_t> mebibytes;
+  int connections = kDefaultConnections;
 };
 
 Device ChosenDevice(const Client& client, const std::string& wanted) {
@@ -35,14 +38,20 @@ Device ChosenDevice(const Client& client, const std::string& wanted) {
 
 void RunAll(const Flags& flags) {
   std::optional<EchoServer> echo;
-  if (flags.launches) echo.emplace(flags.server.empty() || flags.server.starts_with("unix:"));
+  // Transfers are compared with TCP, so they go by it too.
+  const bool tcp = flags.mebibytes.has_value();
+  if (flags.launches) echo.emplace(flags.server.empty() ? !tcp : flags.server.starts_with("unix:"));
   std::optional<cli::LocalDaemon> local;
-  if (flags.server.empty()) local.emplace(std::stop_token());
+  if (flags.server.empty()) local.emplace(std::stop_token(), tcp);
   const Client client(local ? local->address() : flags.server, {.device = flags.device});
   const Device device = ChosenDevice(client, flags.device);
   if (flags.stopping) MeasureStopping(client, device.gpu ? 1 << 20 : 1 << 12);
   if (flags.statements) MeasureCompiling(client, *flags.statements);
   if (flags.launches) MeasurePipelining(client, *echo, *flags.launches);
+  if (flags.mebibytes) {
+    MeasureTransfers(client, device, local ? std::optional(local->pid()) : std::nullopt,
+                     *flags.mebibytes << 20U, flags.connections);
+  }
 }
 
 }  // namespace
@@ -64,6 +73,11 @@ int main(int argc, char** argv) try {
           "--pipelining", flags.launches,
           "Time this many tiny launches in a row, and a launch with the read of its result")
       ->check(CLI::Range(1, 10'000'000));
+  figures
+      ->add_option("--transfers", flags.mebibytes,
+                   "Time the upload and download of this many MiB, beside one TCP socket")
+      ->check(CLI::Range(1, 1 << 20));
+  app.add_option("--connections", flags.connections, "How many a transfer uses");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

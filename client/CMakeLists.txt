@@ -5,6 +5,7 @@ add_library(kiln_client_objects OBJECT
   src/module.cc src/run.cc src/wire.cc)
 target_sources(kiln_client_objects PRIVATE
   src/collector.cc src/link.cc src/pending.cc src/pipeline.cc src/request.cc src/resident.cc)
+target_sources(kiln_client_objects PRIVATE src/bulk.cc src/convoy.cc src/slice.cc src/transfer.cc)
 target_include_directories(kiln_client_objects PUBLIC include)
 target_link_libraries(kiln_client_objects
   PRIVATE kiln_credentials kiln_grpc utf8_range::utf8_validity absl::cord absl::strings absl::str_format

@@ -59,13 +59,17 @@ std::string LastOf(int file) {
 
 }  // namespace
 
-LocalDaemon::LocalDaemon(const std::stop_token& stop) : folder_(PrivateFolder()) {
+LocalDaemon::LocalDaemon(const std::stop_token& stop, bool tcp)
+    : folder_(PrivateFolder()),
+      address_(tcp ? "127.0.0.1:0" : "unix:" + (folder_ / "sock").string()) {
   absl::Cleanup undo = [this] { Stop(); };
   Start(fs::read_symlink("/proc/self/exe").parent_path() / "kilnd");
   if (!AwaitReady(stop)) {
     if (stop.stop_requested()) throw QuietFailure();
     throw std::runtime_error("--local: kilnd did not start" + Stop());
   }
+  if (!tcp) HideSocket();
+  RemoveFolder();
   std::move(undo).Cancel();
 }
 
@@ -73,7 +77,15 @@ LocalDaemon::~LocalDaemon() {
   if (const std::string trouble = Stop(); !trouble.empty()) Note("kilnd ended badly" + trouble);
 }
 
-void LocalDaemon::RemoveSocket() {
+// A socket that has been unlinked can still be reached through a descriptor of it. So connections
+// can be made at any time, and yet not even SIGKILL leaves a file behind.
+void LocalDaemon::HideSocket() {
+  socket_ = open((folder_ / "sock").c_str(), O_PATH | O_CLOEXEC);
+  if (socket_ < 0) throw CannotStart("cannot open the daemon's socket");
+  address_ = absl::StrCat("unix:/proc/self/fd/", socket_);
+}
+
+void LocalDaemon::RemoveFolder() {
   std::error_code ignored;
   fs::remove_all(std::exchange(folder_, {}), ignored);
 }
@@ -119,7 +131,7 @@ void LocalDaemon::Start(const fs::path& program) {
   pid_ = pid;
 }
 
-bool LocalDaemon::AwaitReady(const std::stop_token& stop) const {
+bool LocalDaemon::AwaitReady(const std::stop_token& stop) {
   const auto deadline = steady_clock::now() + kStartLimit;
   std::string line;
   while (!stop.stop_requested() && steady_clock::now() < deadline) {
@@ -130,7 +142,11 @@ bool LocalDaemon::AwaitReady(const std::stop_token& stop) const {
     line += next;
     if (next != '\n') continue;
     // A driver may have its say first.
-    if (std::exchange(line, "").starts_with("kilnd ready ")) return true;
+    if (constexpr std::string_view kReady = "kilnd ready listen="; line.starts_with(kReady)) {
+      address_ = line.substr(kReady.size(), line.rfind(" metrics=") - kReady.size());
+      return true;
+    }
+    line.clear();
   }
   return false;
 }
@@ -148,7 +164,8 @@ std::string LocalDaemon::Stop() {
   const std::string said = LastOf(log_);
   close(std::exchange(output_, -1));
   close(std::exchange(log_, -1));
-  RemoveSocket();
+  close(std::exchange(socket_, -1));
+  RemoveFolder();
   if (status == 0) return "";
   return absl::StrCat(WIFEXITED(status) ? " (exit status " : " (signal ",
                       WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status), ")",

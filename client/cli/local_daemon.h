@@ -13,23 +13,27 @@ namespace kiln::cli {
 class LocalDaemon {
  public:
   // Waits until it is ready. If it fails to start, the error has what it said.
-  explicit LocalDaemon(const std::stop_token& stop);
+  // With `tcp` it listens on a port of loopback instead, which any local user can reach.
+  explicit LocalDaemon(const std::stop_token& stop, bool tcp = false);
   LocalDaemon(const LocalDaemon&) = delete;
   LocalDaemon& operator=(const LocalDaemon&) = delete;
   ~LocalDaemon();
 
-  std::string address() const { return "unix:" + (folder_ / "sock").string(); }
-
-  // Open connections go on working. With this done early, not even SIGKILL leaves a file behind.
-  void RemoveSocket();
+  // Good in this process only.
+  const std::string& address() const { return address_; }
+  pid_t pid() const { return pid_; }
 
  private:
   void Start(const std::filesystem::path& program);
-  bool AwaitReady(const std::stop_token& stop) const;
+  bool AwaitReady(const std::stop_token& stop);
+  void HideSocket();
+  void RemoveFolder();
   // Tells how it ended, and what it said, if it did not end well.
   std::string Stop();
 
   std::filesystem::path folder_;
+  std::string address_;
+  int socket_ = -1;
   pid_t pid_ = -1;
   // This process's ends of the daemon's standard input, output and error.
   int input_ = -1;

@@ -60,7 +60,6 @@ Session::Session(const Options& options)
     throw Error(error.code(), error.reason(),
                 absl::StrCat(error.what(), " (--server or KILN_SERVER), or add --local"));
   }
-  if (local_) local_->RemoveSocket();
   start_ = std::chrono::steady_clock::now();
 }
 

@@ -7,63 +7,16 @@
 #include "absl/strings/str_cat.h"
 #include "client/src/connection.h"
 #include "client/src/pipeline.h"
+#include "client/src/slice.h"
 #include "client/src/state.h"
 #include "client/src/wire.h"
 
 namespace kiln {
-namespace internal {
-
-void ArrayState::Upload(std::span<const std::byte> bytes, const Limits& limits) const {
-  if (UploadIfSmall(bytes, limits)) return;
-  connection->pipeline().Settle(name, Use::kReplace, limits);
-  connection->pipeline().AwaitDeletions(limits);
-  v1::UploadRequest request;
-  request.set_name(name);
-  Describe(dtype(), shape(), request);
-  connection->Upload(std::move(request), bytes, limits);
-}
-
-void ArrayState::Download(std::span<std::byte> destination, const Limits& limits) const {
-  const std::optional<HostArray> small = DownloadIfSmall(limits);
-  RequireBytes(destination.size(), dtype(), shape());
-  if (small) {
-    std::ranges::copy(small->bytes(), destination.begin());
-    return;
-  }
-  connection->pipeline().Settle(name, Use::kRead, limits);
-  v1::DownloadRequest request;
-  request.set_name(name);
-  request.set_raw(true);
-  const auto responses = connection->Download(request, limits);
-  for (v1::DownloadResponse response; responses->Next(response);) {
-    const v1::ArrayChunk& chunk = response.array();
-    RequireType(FromWire(chunk.dtype()), FromWire(chunk.shape()));
-    TakeChunk(chunk, destination);
-  }
-  if (!destination.empty()) throw ProtocolError(absl::StrCat("only part of ", name));
-}
-
-}  // namespace internal
 
 const std::string& AnyArray::name() const { return state_->name; }
 Dtype AnyArray::dtype() const { return state_->dtype(); }
-size_t AnyArray::rank() const { return state_->rank(); }
-const Shape& AnyArray::shape() const { return state_->shape(); }
-
-std::optional<HostArray> AnyArray::DownloadIfSmall(const CallOptions& options) const {
-  return state_->DownloadIfSmall({options.timeout, options.stop});
-}
-
-HostArray AnyArray::ToHost(const CallOptions& options) const {
-  if (std::optional<HostArray> small = DownloadIfSmall(options)) return *std::move(small);
-  HostArray array(dtype(), shape());
-  DownloadBytes(array.mutable_bytes(), options);
-  return array;
-}
-
-void AnyArray::DownloadBytes(std::span<std::byte> destination, const CallOptions& options) const {
-  state_->Download(destination, {options.timeout, options.stop});
-}
+size_t AnyArray::rank() const { return view_ ? view_->shape.rank() : state_->rank(); }
+const Shape& AnyArray::shape() const { return view_ ? view_->shape : state_->shape(); }
 
 Client::Client(std::string_view address, const ClientOptions& options)
     : connection_(std::make_shared<internal::Connection>(address, options)) {}
@@ -91,15 +44,6 @@ DeviceList Client::Devices(const CallOptions& options) const {
                             .lost = device.lost()});
   }
   return list;
-}
-
-AnyArray Client::UploadBytes(std::span<const std::byte> bytes, Dtype dtype, const Shape& shape,
-                             const ArrayOptions& options) const {
-  internal::RequireBytes(bytes.size(), dtype, shape);
-  // The handle comes first, so that it deletes what a failed upload leaves.
-  AnyArray array(std::make_shared<internal::ArrayState>(connection_, options.name, dtype, shape));
-  array.state().Upload(bytes, {options.timeout, options.stop});
-  return array;
 }
 
 AnyArray Client::Zeros(Dtype dtype, const Shape& shape, const ArrayOptions& options) const {

@@ -21,7 +21,6 @@
 namespace kiln::internal {
 namespace {
 
-constexpr size_t kUploadChunkBytes = size_t{1} << 20;
 constexpr std::chrono::seconds kCleanupTimeout{2};
 
 // Empty unless the daemon itself made the error.
@@ -106,13 +105,13 @@ struct Connection::Stubs {
   explicit Stubs(const Dialer& dialer) : channel(dialer.Open(Arguments())), compute(channel) {}
 
   static grpc::ChannelArguments Arguments() {
-  grpc::ChannelArguments arguments;
-  // Diagnostics and generated code come in one message.
-  arguments.SetMaxReceiveMessageSize(-1);
-  // `http_proxy` is set for the web, and would catch even loopback addresses.
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  // A new client tries at once, whatever back-off an earlier one had reached.
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+    grpc::ChannelArguments arguments;
+    // Diagnostics and generated code come in one message.
+    arguments.SetMaxReceiveMessageSize(-1);
+    // `http_proxy` is set for the web, and would catch even loopback addresses.
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+    // A new client tries at once, whatever back-off an earlier one had reached.
+    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
     return arguments;
   }
 
@@ -292,29 +291,42 @@ v1::ListArraysResponse Connection::ListArrays(const Limits& limits) {
   return response;
 }
 
-void Connection::Upload(v1::UploadRequest request, std::span<const std::byte> data,
+std::shared_ptr<Connection::Stubs> Connection::Lane(int lane) {
+  const std::scoped_lock lock(lanes_mutex_);
+  std::shared_ptr<Stubs>& stubs = lanes_[lane];
+  if (stubs == nullptr) stubs = std::make_shared<Stubs>(dialer_);
+  return stubs;
+}
+
+void Connection::DropLane(int lane) {
+  const std::scoped_lock lock(lanes_mutex_);
+  lanes_.erase(lane);
+}
+
+void Connection::Upload(int lane, absl::FunctionRef<bool(v1::UploadRequest&)> next,
                         const Limits& limits) {
-  OpenWorkspace(limits);
   Call call(*this, limits);
+  call.Name(workspace_);
   v1::UploadResponse response;
-  const auto writer = stubs_->compute.Upload(call.context(), &response);
-  do {
-    const size_t count = std::min(data.size(), kUploadChunkBytes);
-    request.set_data(std::string_view(reinterpret_cast<const char*>(data.data()), count));
+  const std::shared_ptr<Stubs> stubs = Lane(lane);
+  const auto writer = stubs->compute.Upload(call.context(), &response);
+  try {
     // A write fails only once the call has ended, and `Finish` says why.
-    if (!writer->Write(request)) break;
-    request.Clear();
-    data = data.subspan(count);
-  } while (!data.empty());
+    for (v1::UploadRequest message; next(message) && writer->Write(message);) message.Clear();
+  } catch (...) {
+    call.context()->TryCancel();
+    writer->Finish();
+    throw;
+  }
   writer->WritesDone();
   call.Require(writer->Finish());
 }
 
 std::unique_ptr<Responses<v1::DownloadResponse>> Connection::Download(
-    const v1::DownloadRequest& request, const Limits& limits) {
+    int lane, const v1::DownloadRequest& request, const Limits& limits) {
   return std::make_unique<StreamingCall<v1::DownloadResponse>>(
       *this, limits,
-      [&](grpc::ClientContext* context) { return stubs_->compute.Download(context, request); });
+      [&](grpc::ClientContext* context) { return Lane(lane)->compute.Download(context, request); });
 }
 
 }  // namespace kiln::internal

@@ -4,12 +4,14 @@
 #include <atomic>
 #include <chrono>
 #include <cstddef>
+#include <map>
 #include <memory>
-#include <span>
+#include <mutex>
 #include <stop_token>
 #include <string>
 #include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "client/src/dialer.h"
 #include "client/src/link.h"
 #include "kiln/call.h"
@@ -64,10 +66,15 @@ class Connection {
                                                   const Limits& limits);
 
   v1::ListArraysResponse ListArrays(const Limits& limits);
-  // `request` names and describes the array.
-  void Upload(v1::UploadRequest request, std::span<const std::byte> data, const Limits& limits);
-  std::unique_ptr<Responses<v1::DownloadResponse>> Download(const v1::DownloadRequest& request,
+
+  // Large transfers go by lanes: numbered connections of their own, each made when first used.
+  // `next` fills in a message, or gives false at the end. If it throws, the call is cancelled.
+  void Upload(int lane, absl::FunctionRef<bool(v1::UploadRequest&)> next, const Limits& limits);
+  std::unique_ptr<Responses<v1::DownloadResponse>> Download(int lane,
+                                                            const v1::DownloadRequest& request,
                                                             const Limits& limits);
+  // Its next call connects anew, without the back-off that gRPC would wait out.
+  void DropLane(int lane);
 
  private:
   struct Stubs;
@@ -76,6 +83,7 @@ class Connection {
   class StreamingCall;
 
   void Open(Stubs& stubs, const Limits& limits);
+  std::shared_ptr<Stubs> Lane(int lane);
 
   std::string address_;
   Dialer dialer_;
@@ -83,6 +91,8 @@ class Connection {
   std::string workspace_;
   std::atomic<bool> opened_ = false;
   std::unique_ptr<Stubs> stubs_;
+  std::mutex lanes_mutex_;
+  std::map<int, std::shared_ptr<Stubs>> lanes_;
   std::string array_prefix_;
   std::atomic<uint64_t> arrays_ = 0;
   std::unique_ptr<Pipeline> pipeline_;

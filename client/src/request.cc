@@ -1,6 +1,7 @@
 #include "client/src/request.h"
 
 #include "absl/strings/str_cat.h"
+#include "client/src/slice.h"
 #include "client/src/wire.h"
 
 namespace kiln::internal {
@@ -16,7 +17,8 @@ RunBuilder::RunBuilder(const ModuleState& module, const Signature& signature,
                        const Arguments& arguments, const Generics& generics, const Limits& limits,
                        v1::RunRequest& request)
     : module_(module), limits_(limits), request_(request), inline_room_(kInlineBytes) {
-  request_.set_module_id(module.id);
+  // The library's entries need none.
+  if (!module.id.empty()) request_.set_module_id(module.id);
   request_.set_entry(signature.name);
   request_.set_raw(true);
   if (!generics.empty()) *request_.mutable_generics() = ToWire(generics);
@@ -70,7 +72,13 @@ void RunBuilder::Bind(const Parameter& parameter, const AnyArray& array) {
     owner.pipeline().Settle(array.name(), Use::kWrite, limits_);
   }
   held_.push_back(array);
-  Refer(parameter, array.name(), true);
+  Refer(parameter, array.name(), array.view() == nullptr);
+  if (const ArrayView* view = array.view()) {
+    v1::ArrayRef::View& wire = *OperandOf(parameter).mutable_ref()->mutable_view();
+    wire.set_offset(view->offset);
+    wire.mutable_shape()->Assign(view->shape.begin(), view->shape.end());
+    wire.mutable_strides()->Assign(view->strides.begin(), view->strides.end());
+  }
 }
 
 void RunBuilder::Bind(const Parameter& parameter, const HostArray& array) {

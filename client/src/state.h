@@ -36,15 +36,16 @@ class ArrayState {
   size_t rank() const { return rank_ ? *rank_ : shape().rank(); }
   const Shape& shape() const { return Type().shape; }
 
-  // These are pipelined, and do nothing for an array that is large. Making an array waits only if it
-  // has a name, as it may then outlast every call that could tell of a failure.
+  // These are pipelined, and do nothing for an array that is large. Making an array waits only if
+  // it has a name, as it may then outlast every call that could tell of a failure.
   void Zero(const Limits& limits) const;
   bool UploadIfSmall(std::span<const std::byte> bytes, const Limits& limits) const;
   std::optional<HostArray> DownloadIfSmall(const Limits& limits) const;
   // Throws unless they are the handle's.
   void RequireType(Dtype dtype, const Shape& shape) const;
 
-  void Upload(std::span<const std::byte> bytes, const Limits& limits) const;
+  void Upload(std::span<const std::byte> bytes, const Limits& limits,
+              const TransferOptions& options = {}) const;
   void Download(std::span<std::byte> destination, const Limits& limits) const;
 
   const std::shared_ptr<Connection> connection;

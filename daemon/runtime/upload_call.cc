@@ -77,13 +77,14 @@ class UploadStream {
   }
 
   Task<> Seal() {
-    absl::StatusOr<std::shared_ptr<UploadTarget>> sealed;
+    absl::Status refusal;
     KILN_CO_RETURN_IF_ERROR(co_await call_.job.Until([&] {
-      sealed = sessions_.Seal(session_);
-      return !sealed.ok() || *sealed != nullptr;
+      const auto sealed = sessions_.Seal(session_);
+      refusal = sealed.status();
+      target_ = sealed.value_or(nullptr);
+      return !refusal.ok() || target_ != nullptr;
     }));
-    KILN_CO_ASSIGN_OR_RETURN(target_, std::move(sealed));
-    co_return absl::OkStatus();
+    co_return refusal;
   }
 
   Task<> Commit() {
@@ -149,12 +150,17 @@ class UploadStream {
     target_ = std::make_shared<UploadTarget>();
     target_->name = name_;
     if (message_.has_overwrite()) co_return AimAtExisting();
-    auto draft = co_await array_call_->Allocate(message_.dtype(), message_.shape());
+    absl::Status status = co_await AllocateDraft();
     // A client that was killed and started again should not wait for its old upload to lapse.
-    if (absl::IsResourceExhausted(draft.status()) && sessions_.DropIdleDrafts(name_)) {
-      draft = co_await array_call_->Allocate(message_.dtype(), message_.shape());
+    if (absl::IsResourceExhausted(status) && sessions_.DropIdleDrafts(name_)) {
+      status = co_await AllocateDraft();
     }
-    KILN_CO_ASSIGN_OR_RETURN(target_->draft, std::move(draft));
+    co_return status;
+  }
+
+  Task<> AllocateDraft() {
+    KILN_CO_ASSIGN_OR_RETURN(target_->draft,
+                             co_await array_call_->Allocate(message_.dtype(), message_.shape()));
     target_->array = target_->draft;
     target_->end = target_->draft->storage().bytes();
     co_return co_await array_call_->recorder().Drain();

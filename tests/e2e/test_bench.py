@@ -82,3 +82,10 @@ def test_the_loops_run(daemon):
     source = (ROOT / "bench/loops.kiln").read_text()
     done = daemon.run(source, "loops", n=8, trips=10, taps=3, repeats=2).done
     assert {kernel.name: kernel.launches for kernel in done.kernels}["tiled_matmul"] == 2
+
+
+def test_times_transfers():
+    run = bench("--transfers", "8")
+    assert run.returncode == 0, run.stderr
+    rows = [line.split()[0] for line in run.stdout.splitlines()[1:]]
+    assert rows == ["one", "upload", "download", "upload", "download", "extra"]

@@ -13,3 +13,5 @@ kiln_test(daemon_test SOURCES daemon_test.cc disk_cache_test.cc fair_queue_test.
 # The client
 kiln_test(client_test SOURCES client_test.cc pipeline_test.cc LINK kiln::client)
 add_dependencies(client_test kilnd)
+kiln_test(transfer_test SOURCES transfer_test.cc LINK kiln::client)
+add_dependencies(transfer_test kilnd)

@@ -75,8 +75,12 @@ struct CompileOptions {
 struct ArrayOptions {
   // An array that is given a name replaces any of that name, and lives as long as the workspace.
   std::string name{};
+  // As in `TransferOptions`.
   Timeout timeout = std::nullopt;
   std::stop_token stop{};
+  Progress progress{};
+  int connections = kDefaultConnections;
+  int retries = kDefaultRetries;
 };
 // NOLINTEND(readability-redundant-member-init)
 
@@ -149,6 +153,8 @@ class KILN_API Client {
   }
   AnyArray UploadBytes(std::span<const std::byte> bytes, Dtype dtype, const Shape& shape,
                        const ArrayOptions& options = {}) const;
+  AnyArray UploadFrom(const ByteSource& source, Dtype dtype, const Shape& shape,
+                      const ArrayOptions& options = {}) const;
 
   // Makes the array on the device, with no transfer.
   template <Element T, std::convertible_to<Shape> AnyShape>
