@@ -28,7 +28,6 @@ dependencies:
   - libpng=1.6.59
   - libjpeg-turbo=3.2.0
   - libzip=1.12.1
-  - indicators=2.3
   # Tests
   - gtest=1.18.0
   - vulkan-validation-layers=1.4.341.0

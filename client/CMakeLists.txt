@@ -11,6 +11,7 @@ target_link_libraries(kiln_client_objects
   PRIVATE kiln_credentials kiln_grpc utf8_range::utf8_validity absl::cord absl::strings absl::str_format
           absl::cleanup absl::flat_hash_map absl::flat_hash_set)
 kiln_precompile(kiln_client_objects rpc)
+target_sources(kiln_client_objects PRIVATE src/inspect.cc)
 target_link_libraries(kiln_client_objects INTERFACE kiln_files $<TARGET_OBJECTS:kiln_files>)
 
 add_library(kiln_client SHARED)
@@ -30,6 +31,8 @@ add_executable(kiln
   cli/arguments.cc cli/commands.cc cli/console.cc cli/format.cc cli/identity.cc cli/local_daemon.cc cli/main.cc
   cli/outputs.cc cli/session.cc cli/source.cc)
 target_link_libraries(kiln PRIVATE kiln_client_objects kiln_frontend absl::log_globals absl::time)
-target_sources(kiln PRIVATE cli/inputs.cc)
+target_sources(kiln PRIVATE
+  cli/inputs.cc cli/progress.cc cli/put.cc cli/run.cc cli/table.cc cli/top.cc cli/workspace.cc)
+target_link_libraries(kiln PRIVATE utf8_range::utf8_validity)
 set_property(SOURCE cli/main.cc PROPERTY COMPILE_DEFINITIONS KILN_VERSION="${PROJECT_VERSION}")
 kiln_precompile(kiln proto)

@@ -33,9 +33,9 @@ echo '== kiln devices'
 "$bin/kiln" devices
 
 echo
-echo "== kiln run examples/julia.kiln julia --save frame=$folder/julia.png --timings"
+echo "== kiln run examples/julia.kiln julia --save frame=$folder/julia.png --profile"
 "$bin/kiln" run "$root/examples/julia.kiln" julia "${@:2}" --save "frame=$folder/julia.png" \
-  --timings 2>&1
+  --profile 2>&1
 
 echo
 echo "== http://$metrics/metrics, without the histograms' buckets"

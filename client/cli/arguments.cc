@@ -112,7 +112,8 @@ class ListParser {
   std::vector<Scalar> elements_;
 };
 
-Argument ReadFile(const Parameter& parameter, const std::string& word, std::optional<Dtype> dtype) {
+void AddFile(const Parameter& parameter, const std::string& word, std::optional<Dtype> dtype,
+             ParsedArguments& parsed) {
   const std::optional<Input> input = FindInput(word);
   if (!input) {
     throw UsageError(absl::StrCat(
@@ -121,22 +122,13 @@ Argument ReadFile(const Parameter& parameter, const std::string& word, std::opti
                         : absl::StrCat("expected a number, true or false, not '", word, "'")));
   }
   const StoredArray stored = OpenInput(ArrayFile(input->path), *input, parameter.name);
-  if (!parameter.array) {
-    if (stored.shape().rank() == 0) return Literal{{}, {stored.Read().at(0)}};
+  if (parameter.array) {
+    parsed.files.push_back({parameter.name, stored, dtype.value_or(stored.dtype())});
+  } else if (stored.shape().rank() == 0) {
+    parsed.arguments.emplace_back(parameter.name, Literal{{}, {stored.Read().at(0)}});
+  } else {
     throw UsageError(absl::StrCat(parameter.name, " is a scalar, but ", stored.origin(),
                                   " has shape ", ToString(stored.shape())));
-  }
-  if (!dtype || dtype == stored.dtype()) return stored.Read();
-  try {
-    HostArray converted = stored.ConvertTo(*dtype).Read();
-    Note(absl::StrCat(parameter.name, ": converted ", stored.origin(), " from ",
-                      Name(stored.dtype()), " to ", Name(*dtype)));
-    return converted;
-  } catch (const Error& error) {
-    if (error.reason() != "BAD_DTYPE" && error.reason() != "BAD_VALUE") throw;
-    throw UsageError(absl::StrCat(parameter.name, " takes ", Name(*dtype), ", but ",
-                                  stored.origin(), " holds ", Name(stored.dtype()),
-                                  absl::StripPrefix(error.what(), stored.origin())));
   }
 }
 
@@ -144,6 +136,40 @@ Argument ReadFile(const Parameter& parameter, const std::string& word, std::opti
 bool NamesFile(const std::string& word) {
   const std::optional<Input> input = FindInput(word);
   return FormatOf(input ? input->path : word).has_value();
+}
+
+std::optional<Literal> ParseLiteral(const Assignment& argument) {
+  const std::string& text = argument.value;
+  if (absl::StripLeadingAsciiWhitespace(text).starts_with('[') && !NamesFile(text)) {
+    return ListParser(argument).Parse();
+  }
+  const std::optional<Scalar> scalar = ParseScalar(text);
+  return scalar ? std::optional(Literal{{}, {*scalar}}) : std::nullopt;
+}
+
+// In the widest dtype of a kind. Floats take any number.
+template <typename T>
+HostArray Widest(const std::string& name, const Literal& literal, Dtype dtype) {
+  HostArray array(kiln::DtypeOf<T>(), literal.shape);
+  auto* to = reinterpret_cast<T*>(array.mutable_bytes().data());
+  for (const Scalar& element : literal.elements) {
+    const bool fits = std::visit(
+        [&]<typename Given>(Given value) {
+          if constexpr (std::same_as<T, bool> != std::same_as<Given, bool> ||
+                        (std::integral<T> && std::floating_point<Given>)) {
+            return false;
+          } else {
+            *to = static_cast<T>(value);
+            return std::floating_point<T> || (*to > T{}) == (value > Given{});
+          }
+        },
+        element);
+    if (!fits) {
+      throw UsageError(absl::StrCat(name, ": ", ToString(element), " is no ", Name(dtype)));
+    }
+    ++to;
+  }
+  return array;
 }
 
 void RequireDistinct(std::span<const Assignment> given) {
@@ -201,8 +227,26 @@ std::optional<Dtype> DtypeOf(const Parameter& parameter, const Generics& generic
   return std::get<Dtype>(set->second);
 }
 
-Arguments ParseArguments(std::span<const Assignment> given, const Signature& signature,
-                         const Generics& generics, bool has_workspace) {
+HostArray ParseArray(const Assignment& given, std::optional<Dtype> dtype) {
+  const std::optional<Literal> literal = ParseLiteral(given);
+  if (!literal)
+    throw UsageError(absl::StrCat(given.name, ": there is no file '", given.value, "'"));
+  const std::vector<Scalar>& elements = literal->elements;
+  const bool truths = !elements.empty() && std::holds_alternative<bool>(elements.front());
+  const Dtype wanted = dtype.value_or(truths ? Dtype::kBool : Dtype::kF32);
+  const auto widest = wanted >= Dtype::kF16  ? Widest<double>
+                      : wanted >= Dtype::kU8 ? Widest<uint64_t>
+                      : wanted >= Dtype::kI8 ? Widest<int64_t>
+                                             : Widest<bool>;
+  try {
+    return widest(given.name, *literal, wanted).ConvertTo(wanted);
+  } catch (const Error& error) {
+    throw UsageError(absl::StrCat(given.name, ": ", error.what()));
+  }
+}
+
+ParsedArguments ParseArguments(std::span<const Assignment> given, const Signature& signature,
+                               const Generics& generics, bool has_workspace) {
   RequireDistinct(given);
   for (const Assignment& argument : given) {
     if (signature.Find(argument.name) != nullptr) continue;
@@ -219,7 +263,7 @@ Arguments ParseArguments(std::span<const Assignment> given, const Signature& sig
     }
   }
 
-  Arguments arguments;
+  ParsedArguments parsed;
   for (const Assignment& argument : given) {
     const auto& [name, text] = argument;
     if (text.starts_with('@')) {
@@ -228,17 +272,15 @@ Arguments ParseArguments(std::span<const Assignment> given, const Signature& sig
                                       " is an array of a workspace; name that "
                                       "with --workspace (a file needs no @)"));
       }
-      arguments.emplace_back(name, ArrayName{text.substr(1)});
-    } else if (absl::StripLeadingAsciiWhitespace(text).starts_with('[') && !NamesFile(text)) {
-      arguments.emplace_back(name, ListParser(argument).Parse());
-    } else if (const std::optional<Scalar> scalar = ParseScalar(text)) {
-      arguments.emplace_back(name, Literal{{}, {*scalar}});
+      parsed.arguments.emplace_back(name, ArrayName{text.substr(1)});
+    } else if (std::optional<Literal> literal = ParseLiteral(argument)) {
+      parsed.arguments.emplace_back(name, *std::move(literal));
     } else {
       const Parameter& parameter = *signature.Find(name);
-      arguments.emplace_back(name, ReadFile(parameter, text, DtypeOf(parameter, generics)));
+      AddFile(parameter, text, DtypeOf(parameter, generics), parsed);
     }
   }
-  return arguments;
+  return parsed;
 }
 
 }  // namespace kiln::cli

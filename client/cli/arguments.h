@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "kiln/files.h"
 #include "kiln/module.h"
 #include "kiln/value.h"
 
@@ -25,8 +26,21 @@ Generics ParseGenerics(std::span<const Assignment> given, const Signature& signa
 // Nothing if it is generic, and left to the arguments.
 std::optional<Dtype> DtypeOf(const Parameter& parameter, const Generics& generics);
 
-// Reads the files, and converts them to their parameters' dtypes with a note.
-Arguments ParseArguments(std::span<const Assignment> given, const Signature& signature,
-                         const Generics& generics, bool has_workspace);
+// A number or a list, for where there is no parameter: it is f32 or bool unless `dtype` says.
+HostArray ParseArray(const Assignment& given, std::optional<Dtype> dtype);
+
+// A file that is open but not read, and the dtype that its parameter takes.
+struct FileArgument {
+  std::string name;
+  StoredArray array;
+  Dtype dtype;
+};
+struct ParsedArguments {
+  // All but the files.
+  Arguments arguments;
+  std::vector<FileArgument> files;
+};
+ParsedArguments ParseArguments(std::span<const Assignment> given, const Signature& signature,
+                               const Generics& generics, bool has_workspace);
 
 }  // namespace kiln::cli

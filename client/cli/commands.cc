@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "client/cli/arguments.h"
 #include "client/cli/console.h"
@@ -15,15 +14,6 @@
 
 namespace kiln::cli {
 namespace {
-
-const Signature& FindEntry(const Module& module, std::string_view entry, const Session& session) {
-  try {
-    return module.signature(entry, session.limits());
-  } catch (const Error& error) {
-    if (error.reason() != "UNKNOWN_ENTRY") throw;
-    throw UsageError(error.what());
-  }
-}
 
 CodeFormat ParseFormat(const std::string& name) {
   if (name == "ir") return CodeFormat::kIr;
@@ -50,38 +40,6 @@ std::string JoinArtifacts(const std::vector<Artifact>& artifacts, CodeFormat for
 }
 
 }  // namespace
-
-void Run(const Options& options) {
-  std::span<const std::string> words = options.words;
-  const bool library = NamesLibraryEntry(options.file);
-  const bool has_entry = !library && !words.empty() && !absl::StrContains(words.front(), '=');
-  const std::string entry = library ? options.file : has_entry ? words.front() : "";
-  const auto given = ParseAssignments(words.subspan(has_entry ? 1 : 0), "NAME=VALUE");
-  const auto given_generics = ParseAssignments(options.generics, "--generic NAME=VALUE");
-  Outputs outputs(options.out, ParseAssignments(options.saves, "--save NAME=FILE"));
-  const Source source = library ? NoSource() : ReadSource(options.file);
-
-  const Session session(options);
-  const Module module = session.Compile(source);
-  const Signature& signature = FindEntry(module, entry, session);
-  const Generics generics = ParseGenerics(given_generics, signature);
-  const Arguments arguments =
-      ParseArguments(given, signature, generics, !options.workspace.empty());
-  outputs.Prepare(signature, generics, arguments, ProductsOf(source, signature.name));
-
-  Stream stream = module.Stream(signature.name, arguments,
-                                {.generics = generics,
-                                 .timeout = session.limits().timeout,
-                                 .stop = options.stop,
-                                 .on_print = [](const std::string& line) { Print(line + "\n"); }});
-  for (const Snapshot& snapshot : stream) {
-    outputs.Deliver(snapshot.name, snapshot.sequence, snapshot.array);
-  }
-  const Result result = stream.Finish();
-  for (const auto& [name, array] : result.arrays) outputs.Deliver(name, std::nullopt, array);
-  if (options.timings) Say(absl::StripTrailingAsciiWhitespace(FormatTimings(result.done)));
-  outputs.Finish();
-}
 
 void Check(const Options& options) {
   bool failed = false;
@@ -114,13 +72,13 @@ void Compile(const Options& options) {
 
   const Session session(options);
   const Module module = session.Compile(source);
-  const Signature& signature = FindEntry(module, library ? options.file : options.entry, session);
+  const Signature& signature = session.FindEntry(module, library ? options.file : options.entry);
   const std::vector<Artifact> artifacts = module.Emit(
       signature.name, format, ParseGenerics(given_generics, signature), session.limits());
   if (artifacts.empty()) {
     Note(signature.name + " launches no kernel, so it has no device code");
   } else if (options.output.empty()) {
-    Print(JoinArtifacts(artifacts, format));
+    PrintRaw(JoinArtifacts(artifacts, format));
   } else if (artifacts.size() == 1 || format == CodeFormat::kIr) {
     ReplaceFile(options.output, {JoinArtifacts(artifacts, format)});
   } else {

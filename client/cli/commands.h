@@ -16,21 +16,35 @@ struct Options {
   Credentials credentials;
   std::string device;
   std::string workspace;
+  std::string lease;
   std::string timeout;
 
   std::string file;
   std::string entry;
   std::vector<std::string> generics;
 
-  // For `run`. The first word is the entry if it has no `=`.
+  // For `run`, the first is the entry if it has no `=`.
   std::vector<std::string> words;
+  // A folder, and a file.
   std::string out;
+  std::string output;
+
+  // For `run`.
   std::vector<std::string> saves;
-  bool timings = false;
+  bool profile = false;
+
+  // For `put`, `get` and `rm`.
+  bool stack = false;
+  std::string dtype;
+  bool accept_incomplete = false;
+  bool all = false;
+
+  // For `top`.
+  std::string interval;
+  bool once = false;
 
   // For `compile`.
   std::string emit;
-  std::string output;
 
   // For `check`.
   std::vector<std::string> files;
@@ -44,5 +58,10 @@ void Run(const Options& options);
 void Check(const Options& options);
 void Compile(const Options& options);
 void Devices(const Options& options);
+void Put(const Options& options);
+void Get(const Options& options);
+void List(const Options& options);
+void Remove(const Options& options);
+void Top(const Options& options);
 
 }  // namespace kiln::cli

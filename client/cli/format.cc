@@ -1,7 +1,10 @@
 #include "client/cli/format.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <format>
+#include <functional>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -67,42 +70,72 @@ class ElementPrinter {
   size_t shown_ = 0;
 };
 
-std::string Milliseconds(double seconds) { return std::format("{:.3f} ms", seconds * 1e3); }
-
-std::string Size(uint64_t bytes) {
-  return bytes < (1 << 30) ? std::format("{:.1f} MiB", bytes / 0x1p20)
-                           : std::format("{:.1f} GiB", bytes / 0x1p30);
+Table ProfileTable(const Done& done) {
+  std::vector<Done::Kernel> kernels = done.kernels;
+  std::ranges::stable_sort(kernels, std::greater(), &Done::Kernel::device_seconds);
+  Table table({"KERNEL", ">LAUNCHES", ">DEVICE TIME", ">EACH", ">SHARE"});
+  for (const auto& [name, launches, seconds] : kernels) {
+    table.Add({name, absl::StrCat(launches), FormatTime(seconds),
+               FormatTime(seconds / std::max<uint64_t>(launches, 1)),
+               std::format("{:.1f}%", seconds > 0 ? 100 * seconds / done.device_seconds : 0)});
+  }
+  return table;
 }
 
 }  // namespace
 
-std::string FormatType(const HostArray& array) {
-  return absl::StrCat(ToString(array.shape()), Name(array.dtype()));
+std::string FormatType(Dtype dtype, const Shape& shape) {
+  return absl::StrCat(ToString(shape), Name(dtype));
 }
 
-std::string FormatElements(const HostArray& array) {
-  return array.size() == 0 ? "[]" : ElementPrinter(array).Print();
+std::string FormatSize(uint64_t bytes) {
+  if (bytes < 1024) return absl::StrCat(bytes, " B");
+  const int unit = std::min((static_cast<int>(std::bit_width(bytes)) - 1) / 10, 4);
+  return std::format("{:.1f} {}iB", std::ldexp(bytes, -10 * unit), " KMGT"[unit]);
 }
 
-std::string FormatTimings(const Done& done) {
-  std::string text =
-      std::format("{}: {} {} in {} {}\nqueue {}, compile {}, transfer {}, device {}\n", done.device,
-                  done.launches, done.launches == 1 ? "launch" : "launches", done.batches,
-                  done.batches == 1 ? "batch" : "batches", Milliseconds(done.queue_seconds),
-                  Milliseconds(done.compile_seconds), Milliseconds(done.transfer_seconds),
-                  Milliseconds(done.device_seconds));
-  int width = 6;
-  for (const Done::Kernel& kernel : done.kernels) width = std::max<int>(width, kernel.name.size());
-  absl::StrAppendFormat(&text, "%-*s %9s %14s %14s\n", width, "kernel", "launches", "device time",
-                        "per launch");
-  for (const Done::Kernel& kernel : done.kernels) {
-    absl::StrAppendFormat(
-        &text, "%-*s %9d %14s %14s\n", width, kernel.name, kernel.launches,
-        Milliseconds(kernel.device_seconds),
-        Milliseconds(kernel.device_seconds / std::max<uint64_t>(kernel.launches, 1)));
+std::string FormatTime(double seconds) {
+  if (seconds < 1e-3) return std::format("{:.2f} us", seconds * 1e6);
+  return seconds < 1 ? std::format("{:.3f} ms", seconds * 1e3) : std::format("{:.3f} s", seconds);
+}
+
+std::string FormatAge(double seconds) {
+  const int64_t whole = std::llround(std::clamp(seconds, 0.0, 1e12));
+  if (whole < 60) return std::format("{}s", whole);
+  if (whole < 3600) return std::format("{}m{:02}s", whole / 60, whole % 60);
+  return std::format("{}h{:02}m", whole / 3600, whole / 60 % 60);
+}
+
+std::string Counted(uint64_t count, std::string_view singular, std::string_view plural) {
+  if (count != 1 && !plural.empty()) return absl::StrCat(count, " ", plural);
+  return absl::StrCat(count, " ", singular, count == 1 ? "" : "s");
+}
+
+std::string FormatArray(std::string_view name, const HostArray& array) {
+  const bool has_rows = array.shape().rank() > 1 && array.size() > 0;
+  return absl::StrCat(name, ": ", FormatType(array.dtype(), array.shape()),
+                      has_rows ? " =\n" : " = ",
+                      array.size() == 0 ? "[]" : ElementPrinter(array).Print(), "\n");
+}
+
+Table WorkspaceTable(const Activity& activity) {
+  Table table({"WORKSPACE", "DEVICE", ">ARRAYS", ">SIZE", ">LEASE"});
+  for (const Activity::Workspace& each : activity.workspaces) {
+    table.Add({each.name, each.lost ? "lost" : each.device, absl::StrCat(each.arrays),
+               FormatSize(each.bytes),
+               each.calls > 0 ? "in use" : FormatAge(each.lease_left_seconds)});
   }
-  if (!done.tunings.empty())
-    absl::StrAppend(&text, "tuning ", Milliseconds(done.tune_seconds), "\n");
+  return table;
+}
+
+std::string FormatProfile(const Done& done) {
+  std::string text = std::format(
+      "{}: {} in {}\nqueue {}, compile {}, transfer {}, device {}\n", done.device,
+      Counted(done.launches, "launch", "launches"), Counted(done.batches, "batch", "batches"),
+      FormatTime(done.queue_seconds), FormatTime(done.compile_seconds),
+      FormatTime(done.transfer_seconds), FormatTime(done.device_seconds));
+  if (!done.kernels.empty()) text += ProfileTable(done).Format();
+  if (!done.tunings.empty()) absl::StrAppend(&text, "tuning ", FormatTime(done.tune_seconds), "\n");
   for (const Done::Tuning& tuning : done.tunings) {
     using Basis = Done::Tuning::Basis;
     absl::StrAppend(&text, tuning.name, "<", tuning.constants, ">: ",
@@ -114,7 +147,7 @@ std::string FormatTimings(const Done& done) {
       if (one.skipped.empty() && one.device_seconds == 0) continue;
       absl::StrAppend(
           &text, "  ", one.constants, ": ",
-          one.skipped.empty() ? Milliseconds(one.device_seconds) : "skipped: " + one.skipped, "\n");
+          one.skipped.empty() ? FormatTime(one.device_seconds) : "skipped: " + one.skipped, "\n");
     }
   }
   return text;
@@ -131,8 +164,9 @@ std::string FormatDevices(const DeviceList& list) {
                           "  features  %s\n",
                           device.name, device.model, device.gpu ? "GPU" : "not a GPU",
                           device.name == list.default_device ? ", the default" : "", device.driver,
-                          device.uuid, Size(device.memory_used_bytes),
-                          Size(device.memory_capacity_bytes), absl::StrJoin(device.features, " "));
+                          device.uuid, FormatSize(device.memory_used_bytes),
+                          FormatSize(device.memory_capacity_bytes),
+                          absl::StrJoin(device.features, " "));
     std::string_view label = "limits";
     for (const auto& [name, limit] : device.limits) {
       absl::StrAppendFormat(&text, "  %-8s  %s %d\n", label, name, limit);

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <csignal>
+#include <cstdlib>
 #include <thread>
 
 #include "absl/log/globals.h"
@@ -16,8 +17,8 @@
 namespace kiln::cli {
 namespace {
 
-// Turns Ctrl-C and SIGTERM into a stop request, so that calls are cancelled and handles free what
-// they hold on the daemon. It must be made before any other thread starts.
+// Turns Ctrl-C, SIGTERM and SIGHUP into a stop request, so that calls are cancelled and handles
+// free what they hold on the daemon. It must be made before any other thread starts.
 class Interruption {
  public:
   Interruption() {
@@ -26,6 +27,11 @@ class Interruption {
     sigemptyset(&signals);
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGTERM);
+    // A terminal that closes; but not under nohup.
+    if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) {
+      std::signal(SIGHUP, SIG_DFL);
+      sigaddset(&signals, SIGHUP);
+    }
     pthread_sigmask(SIG_BLOCK, &signals, nullptr);
     std::thread([signals, stop = stop_] {
       int number = 0;
@@ -76,6 +82,25 @@ void AddEntryOptions(CLI::App& command, Options& options) {
   AddDaemonOptions(command, options);
 }
 
+// Also makes `body` the command's, since the workspace's default depends on other options.
+void AddWorkspaceOption(CLI::App& command, Options& options, void (*body)(const Options&)) {
+  const CLI::Option* const option =
+      command.add_option("-w,--workspace", options.workspace, "By default $KILN_WORKSPACE")
+          ->type_name("NAME");
+  command.callback([&options, option, body] {
+    const char* const variable = std::getenv("KILN_WORKSPACE");  // NOLINT(concurrency-mt-unsafe)
+    if (option->empty() && !options.local && variable != nullptr) options.workspace = variable;
+    body(options);
+  });
+}
+
+void AddLeaseOption(CLI::App& command, Options& options) {
+  command
+      .add_option("--lease", options.lease,
+                  "How long the workspace lives with no call; at first an hour")
+      ->type_name("TIME");
+}
+
 void DefineRun(CLI::App& app, Options& options) {
   CLI::App& run = *app.add_subcommand("run", "Run a kernel or graph");
   run.add_option("FILE", options.file, "A .kiln file, or std.NAME from the standard library")
@@ -83,23 +108,71 @@ void DefineRun(CLI::App& app, Options& options) {
       ->type_name("");
   run.add_option("ARGUMENTS", options.words,
                  "The entry, unless there is only one, then NAME=VALUE for each parameter. A value "
-                 "is a number, true or false, a JSON list, a .npy, PNG or JPEG file, or @name for "
-                 "an array of the workspace")
+                 "is a number, true or false, a JSON list, a .npy, PNG or JPEG file, FILE:TENSOR "
+                 "for a .npz or .safetensors file, or @name for an array of the workspace")
       ->type_name("");
   run.add_option("--out", options.out, "Write each array that comes back to DIR/NAME.npy")
       ->type_name("DIR");
-  run.add_option("--save", options.saves, "Write one array to a .npy, .png or .jpg file")
+  run.add_option("--save", options.saves,
+                 "Write one array to a .npy, .safetensors, .png or .jpg file")
       ->type_name("NAME=FILE")
       ->allow_extra_args(false);
-  run.add_option("--workspace", options.workspace, "The workspace that holds the @name arrays")
-      ->type_name("NAME");
-  run.add_flag("--timings", options.timings, "Show where the time went, and for each kernel");
+  run.add_flag("--profile", options.profile, "Show where the time went, and for each kernel");
+  AddWorkspaceOption(run, options, Run);
+  AddLeaseOption(run, options);
   AddEntryOptions(run, options);
-  run.callback([&] { Run(options); });
+}
+
+void DefineWorkspaceCommands(CLI::App& app, Options& options) {
+  const auto define = [&](const char* name, const char* help, void (*body)(const Options&)) {
+    CLI::App* const command = app.add_subcommand(name, help);
+    AddWorkspaceOption(*command, options, body);
+    AddDaemonOptions(*command, options);
+    return command;
+  };
+  CLI::App& put = *define("put", "Put arrays in a workspace", Put);
+  put.add_option("ARRAYS", options.words,
+                 "FILE, FILE:TENSOR, NAME=FILE, NAME=FILE:TENSOR or NAME=[1,2,3]. An archive by "
+                 "itself stands for all its tensors, and a * in TENSOR stacks numbered ones")
+      ->required()
+      ->type_name("");
+  put.add_flag("--stack", options.stack, "Stack an archive's h.0.w, h.1.w and on as h.w");
+  put.add_option("--dtype", options.dtype, "Convert floats, or integers, to this")
+      ->type_name("TYPE");
+  put.add_option("--device", options.device, "For a new workspace")->type_name("NAME");
+  AddLeaseOption(put, options);
+
+  CLI::App& get = *define("get", "Print or save arrays of a workspace", Get);
+  get.add_option("ARRAYS", options.words, "NAME, a pattern such as 'h.*', or NAME=FILE")
+      ->type_name("");
+  CLI::Option* const out =
+      get.add_option("--out", options.out, "Write each to DIR/NAME.npy")->type_name("DIR");
+  get.add_option("-o,--output", options.output,
+                 "Write all to a .safetensors file, or one to a .npy, .png or .jpg file")
+      ->type_name("FILE")
+      ->excludes(out);
+  get.add_flag("--accept-incomplete", options.accept_incomplete,
+               "Take as it is what a failed run or upload left");
+
+  define("ls", "List the arrays of a workspace, or with none the workspaces", List)
+      ->add_option("ARRAYS", options.words, "Names, or patterns such as 'h.*'")
+      ->type_name("");
+
+  CLI::App& rm = *define("rm", "Remove arrays from a workspace", Remove);
+  rm.add_option("ARRAYS", options.words, "Names, or patterns such as 'h.*'")->type_name("");
+  rm.add_flag("--all", options.all, "Close the workspace, which frees all that it has");
 }
 
 void DefineCommands(CLI::App& app, Options& options) {
   DefineRun(app, options);
+  DefineWorkspaceCommands(app, options);
+
+  CLI::App& top = *app.add_subcommand("top", "Watch the devices, and your workspaces and runs");
+  top.add_option("--interval", options.interval, "Between frames; 1s by default")
+      ->type_name("TIME");
+  top.add_flag("--once", options.once, "Print one snapshot, as is done for a pipe or a file");
+  AddDaemonOptions(top, options);
+  top.callback([&] { Top(options); });
 
   CLI::App& check = *app.add_subcommand("check", "Check source files, with no daemon");
   check.add_option("FILE", options.files, ".kiln files")->required()->type_name("");
@@ -139,7 +212,9 @@ void Dispatch(int argc, char** argv, std::stop_token stop) {
     throw UsageError(std::string(error.what()) + "; see --help");
   }
   if (app.get_subcommands().empty()) {
-    throw UsageError("name a command: run, check, compile or devices; see --help");
+    std::string names;
+    for (const CLI::App* command : app.get_subcommands(nullptr)) names += " " + command->get_name();
+    throw UsageError("name a command:" + names + "; see --help");
   }
 }
 

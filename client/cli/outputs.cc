@@ -24,11 +24,6 @@ fs::path FolderOf(const fs::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
 }
 
-// One spelling for each place, whether or not it exists yet.
-fs::path Resolved(const fs::path& path) {
-  return fs::weakly_canonical(fs::absolute(path) / "x").parent_path();
-}
-
 void RequireWritableFolder(std::string_view option, const fs::path& folder) {
   if (std::error_code error; !fs::is_directory(folder, error)) {
     throw UsageError(absl::StrCat(option, ": there is no folder ", folder.string()));
@@ -62,6 +57,20 @@ bool StaysOnDevice(const Arguments& arguments, std::string_view name) {
 
 }  // namespace
 
+fs::path Resolved(const fs::path& path) {
+  return fs::weakly_canonical(fs::absolute(path) / "x").parent_path();
+}
+
+void MakeOutputFolder(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) {
+    throw UsageError(
+        absl::StrCat("--out: cannot make the folder ", folder.string(), ": ", error.message()));
+  }
+  RequireWritableFolder("--out", folder);
+}
+
 void RequireFilePlace(std::string_view option, const fs::path& path) {
   std::error_code error;
   if (fs::is_directory(path, error)) {
@@ -75,7 +84,9 @@ fs::path WithSuffix(fs::path path, std::string_view suffix) {
       absl::StrCat(path.stem().string(), suffix, path.extension().string()));
 }
 
-std::string FileNameOf(std::string_view name) { return absl::StrReplaceAll(name, {{"/", "_"}}); }
+std::string FileNameOf(std::string_view name) {
+  return absl::StrReplaceAll(name, {{"/", "_"}, {std::string_view("\0", 1), "_"}});
+}
 
 Outputs::Outputs(fs::path folder, std::span<const Assignment> saves) : folder_(std::move(folder)) {
   std::set<fs::path> taken;
@@ -116,14 +127,7 @@ void Outputs::Prepare(const Signature& signature, const Generics& generics,
                      StaysOnDevice(arguments, save.name) ? ", which stays in the workspace" : "",
                      "; it sends ", names.empty() ? "nothing" : absl::StrJoin(names, ", ")));
   }
-  if (folder_.empty()) return;
-  std::error_code error;
-  fs::create_directories(folder_, error);
-  if (error) {
-    throw UsageError(
-        absl::StrCat("--out: cannot make the folder ", folder_.string(), ": ", error.message()));
-  }
-  RequireWritableFolder("--out", folder_);
+  if (!folder_.empty()) MakeOutputFolder(folder_);
 }
 
 void Outputs::Deliver(const std::string& name, std::optional<uint64_t> sequence,
@@ -140,14 +144,10 @@ void Outputs::Deliver(const std::string& name, std::optional<uint64_t> sequence,
     if (sequence) path = WithSuffix(path, std::format("-{:05}", *sequence));
     if (const std::optional<fs::path> file = Write(path, name, array)) written.push_back(*file);
   }
-  const std::string title =
-      absl::StrCat(name, sequence ? absl::StrCat(" #", *sequence) : "", ": ", FormatType(array));
-  if (written.empty()) {
-    const bool has_rows = array.shape().rank() > 1 && array.size() > 0;
-    Print(absl::StrCat(title, has_rows ? " =\n" : " = ", FormatElements(array), "\n"));
-  } else {
-    Print(absl::StrCat(title, " -> ", absl::StrJoin(written, ", "), "\n"));
-  }
+  const std::string title = OneLine(name) + (sequence ? absl::StrCat(" #", *sequence) : "");
+  Print(written.empty() ? FormatArray(title, array)
+                        : absl::StrCat(title, ": ", FormatType(array.dtype(), array.shape()),
+                                       " -> ", absl::StrJoin(written, ", "), "\n"));
 }
 
 std::optional<fs::path> Outputs::Write(fs::path path, std::string_view name,

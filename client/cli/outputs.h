@@ -46,6 +46,12 @@ class Outputs {
   bool failed_ = false;
 };
 
+// One spelling for each place, whether or not it exists yet.
+std::filesystem::path Resolved(const std::filesystem::path& path);
+
+// For `--out`.
+void MakeOutputFolder(const std::filesystem::path& folder);
+
 // Refuses a path at which no file can be made. `option` is for the message.
 void RequireFilePlace(std::string_view option, const std::filesystem::path& path);
 

@@ -12,17 +12,6 @@
 namespace kiln::cli {
 namespace {
 
-Timeout ParseTimeout(const std::string& text) {
-  if (text.empty()) return std::nullopt;
-  absl::Duration duration;
-  if ((!absl::ParseDuration(text, &duration) && !absl::ParseDuration(text + "s", &duration)) ||
-      duration <= absl::ZeroDuration()) {
-    throw UsageError(
-        absl::StrCat("--timeout takes a time such as 2s, 500ms or 1m30s, not '", text, "'"));
-  }
-  return std::chrono::duration<double>(absl::ToDoubleSeconds(duration));
-}
-
 std::string ServerAddress(const Options& options) {
   if (!options.server.empty()) return options.server;
   const char* const variable = std::getenv("KILN_SERVER");  // NOLINT(concurrency-mt-unsafe)
@@ -31,8 +20,25 @@ std::string ServerAddress(const Options& options) {
 
 }  // namespace
 
-Session::Session(const Options& options)
-    : options_(options), timeout_(ParseTimeout(options.timeout)) {
+Timeout ParseTime(std::string_view option, const std::string& text) {
+  if (text.empty()) return std::nullopt;
+  absl::Duration duration;
+  if ((!absl::ParseDuration(text, &duration) && !absl::ParseDuration(text + "s", &duration)) ||
+      duration <= absl::ZeroDuration()) {
+    throw UsageError(
+        absl::StrCat(option, " takes a time such as 2s, 500ms or 1m30s, not '", text, "'"));
+  }
+  return std::chrono::duration<double>(absl::ToDoubleSeconds(duration));
+}
+
+void RequireWorkspace(const Options& options) {
+  if (options.workspace.empty()) {
+    throw UsageError("name a workspace with --workspace or KILN_WORKSPACE; `kiln ls` lists them");
+  }
+}
+
+Session::Session(const Options& options, Workspace workspace)
+    : options_(options), timeout_(ParseTime("--timeout", options.timeout)) {
   if (options.local && !options.server.empty()) {
     throw UsageError("--local and --server each choose the daemon; give one of them");
   }
@@ -43,6 +49,12 @@ Session::Session(const Options& options)
       .device = options.device, .workspace = options.workspace, .stop = options.stop};
   // If this process is killed, what it had uploaded should not hold the device for long.
   if (options.workspace.empty()) settings.lease = std::chrono::minutes(5);
+  if (const Timeout lease = ParseTime("--lease", options.lease)) {
+    RequireWorkspace(options);
+    settings.lease = std::chrono::ceil<std::chrono::seconds>(
+        std::min<Timeout::value_type>(*lease, std::chrono::years(100)));
+  }
+  settings.create_workspace = workspace == Workspace::kAny;
   if (options.local) {
     local_.emplace(options.stop);
   } else if (timeout_) {
@@ -75,6 +87,27 @@ Module Session::Compile(const Source& source) const {
   for (const std::string& warning : module.warnings()) Say(warning);
   if (local_) NoteIfNoGpu();
   return module;
+}
+
+const Signature& Session::FindEntry(const Module& module, std::string_view entry) const {
+  try {
+    return module.signature(entry, limits());
+  } catch (const Error& error) {
+    if (error.reason() != "UNKNOWN_ENTRY") throw;
+    throw UsageError(error.what());
+  }
+}
+
+AnyArray Session::Upload(const StoredArray& array, const std::string& name,
+                         const Progress& progress) const {
+  return client_->UploadFrom(
+      [&](uint64_t offset, std::span<std::byte> into) { array.ReadBytes(offset, into); },
+      array.dtype(), array.shape(),
+      {.name = name,
+       .timeout = limits().timeout,
+       .stop = options_.stop,
+       .progress = progress,
+       .connections = array.sequential() ? 1 : kDefaultConnections});
 }
 
 void Session::NoteIfNoGpu() const {

@@ -7,13 +7,22 @@
 #include "client/cli/local_daemon.h"
 #include "client/cli/source.h"
 #include "kiln/client.h"
+#include "kiln/files.h"
 
 namespace kiln::cli {
+
+// Nothing if `text` is empty. `option` is for the message.
+Timeout ParseTime(std::string_view option, const std::string& text);
+
+void RequireWorkspace(const Options& options);
 
 // The daemon that the command line chooses, for the length of one command.
 class Session {
  public:
-  explicit Session(const Options& options);
+  // Whether a `--workspace` that is not there is made.
+  enum class Workspace : uint8_t { kAny, kExisting };
+
+  explicit Session(const Options& options, Workspace workspace = Workspace::kAny);
 
   const Client& client() const { return *client_; }
 
@@ -22,6 +31,11 @@ class Session {
 
   // Shows the source's warnings and, with `--local`, whether the device is no GPU.
   Module Compile(const Source& source) const;
+  const Signature& FindEntry(const Module& module, std::string_view entry) const;
+
+  // In pieces. With no name, the array lasts as long as the handle.
+  AnyArray Upload(const StoredArray& array, const std::string& name,
+                  const Progress& progress) const;
 
  private:
   void NoteIfNoGpu() const;

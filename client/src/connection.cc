@@ -205,7 +205,14 @@ Connection::Connection(std::string_view address, const ClientOptions& options)
                              "); start kilnd there, or check the address"));
   }
   call.Require(status);
-  if (!options.workspace.empty()) OpenWorkspace(limits);
+  if (options.workspace.empty()) return;
+  if (!options.create_workspace) {
+    Call probe(*this, limits);
+    probe.Name(workspace_);
+    v1::ListArraysResponse arrays;
+    probe.Require(stubs_->compute.ListArrays(probe.context(), {}, &arrays));
+  }
+  OpenWorkspace(limits);
 }
 
 Connection::~Connection() {
@@ -266,6 +273,27 @@ v1::ListDevicesResponse Connection::ListDevices(const Limits& limits) {
   v1::ListDevicesResponse response;
   call.Require(stubs_->compute.ListDevices(call.context(), {}, &response));
   return response;
+}
+
+v1::GetActivityResponse Connection::GetActivity(const Limits& limits) {
+  Call call(*this, limits);
+  v1::GetActivityResponse response;
+  call.Require(stubs_->compute.GetActivity(call.context(), {}, &response));
+  return response;
+}
+
+void Connection::DeleteArray(const v1::DeleteArrayRequest& request, const Limits& limits) {
+  OpenWorkspace(limits);
+  Call call(*this, limits);
+  v1::DeleteArrayResponse response;
+  call.Require(stubs_->compute.DeleteArray(call.context(), request, &response));
+}
+
+void Connection::CloseWorkspace(const Limits& limits) {
+  if (!opened_) return;
+  Call call(*this, limits);
+  v1::CloseWorkspaceResponse response;
+  call.Require(stubs_->compute.CloseWorkspace(call.context(), {}, &response));
 }
 
 v1::CompileResponse Connection::Compile(const v1::CompileRequest& request, const Limits& limits) {

@@ -61,11 +61,14 @@ class Connection {
                                  std::string& loss);
 
   v1::ListDevicesResponse ListDevices(const Limits& limits);
+  v1::GetActivityResponse GetActivity(const Limits& limits);
   v1::CompileResponse Compile(const v1::CompileRequest& request, const Limits& limits);
   std::unique_ptr<Responses<v1::RunResponse>> Run(const v1::RunRequest& request,
                                                   const Limits& limits);
 
   v1::ListArraysResponse ListArrays(const Limits& limits);
+  void DeleteArray(const v1::DeleteArrayRequest& request, const Limits& limits);
+  void CloseWorkspace(const Limits& limits);
 
   // Large transfers go by lanes: numbered connections of their own, each made when first used.
   // `next` fills in a message, or gives false at the end. If it throws, the call is cancelled.

@@ -24,12 +24,16 @@ class RunState {
         connection_(*module_->connection),
         forward_stop_(options.stop, [this] { Cancel(); }),
         limits_(options.timeout, stop_.get_token()),
-        collector_(options.on_print) {
+        collector_(options.on_print),
+        on_progress_(options.on_progress),
+        on_receive_(options.on_receive) {
     RunBuilder builder(*module_, signature, arguments, options.generics, limits_, request_);
     request_.set_device(WireText(connection_.device()));
+    request_.set_progress(on_progress_ != nullptr);
     held_ = std::move(builder.held());
     staged_ = std::move(builder.staged());
-    for (const auto& [name, use] : builder.uses()) connection_.pipeline().Settle(name, use, limits_);
+    for (const auto& [name, use] : builder.uses())
+      connection_.pipeline().Settle(name, use, limits_);
     connection_.pipeline().AwaitDeletions(limits_);
     responses_ = connection_.Run(request_, limits_);
   }
@@ -59,13 +63,26 @@ class RunState {
     for (v1::RunResponse response; responses_ != nullptr;) {
       if (!Read(response)) {
         Conclude();
-      } else if (std::optional<Snapshot> snapshot = collector_.Add(response)) {
-        return snapshot;
-      } else if (response.has_done()) {
-        done_ = true;
+        break;
       }
+      done_ |= response.has_done();
+      std::optional<Snapshot> snapshot = collector_.Add(response);
+      Report(response);
+      if (snapshot) return snapshot;
     }
     return std::nullopt;
+  }
+
+  void Report(const v1::RunResponse& event) const {
+    if (event.has_progress() && on_progress_) {
+      const v1::Progress& now = event.progress();
+      on_progress_({now.launches(), now.device_seconds(), now.turns_done(), now.turns()});
+    } else if ((event.has_array() || event.has_snapshot()) && on_receive_) {
+      const v1::ArrayChunk& chunk = event.has_array() ? event.array() : event.snapshot().array();
+      const size_t size = SizeOf(FromWire(chunk.dtype()));
+      on_receive_(chunk.name(), chunk.offset() * size + chunk.data().size(),
+                  FromWire(chunk.shape()).elements() * size);
+    }
   }
 
   bool Read(v1::RunResponse& response) {
@@ -94,6 +111,8 @@ class RunState {
   std::stop_callback<std::function<void()>> forward_stop_;
   Limits limits_;
   Collector collector_;
+  decltype(RunOptions::on_progress) on_progress_;
+  decltype(RunOptions::on_receive) on_receive_;
 
   v1::RunRequest request_;
   // The run's resident arrays, which must not be deleted under it.

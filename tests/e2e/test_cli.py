@@ -24,7 +24,7 @@ graph endless(x: mut [n]f32) { emit begun = 1; while true { bump(x); } }
 def test_version_and_help(lone_kiln):
     assert re.fullmatch(r"kiln \d+\.\d+\.\d+\n", lone_kiln("--version").stdout)
     assert "--save" in lone_kiln("run", "--help").stdout
-    assert "run, check, compile or devices" in lone_kiln(status=2).stderr
+    assert "name a command: run put get ls rm top check" in lone_kiln(status=2).stderr
     assert "frobnicate" in lone_kiln("frobnicate", status=2).stderr
 
 
@@ -120,7 +120,7 @@ def test_workspace_arrays_stay(kiln, workspace):
     assert "absent" in kiln("run", SAXPY, "a=2", "x=@absent", "y=[1]", *option, status=1).stderr
 
 
-def test_devices_and_timings(kiln, daemon):
+def test_devices(kiln, daemon):
     listed = daemon.stub.ListDevices(harness.pb.ListDevicesRequest())
     out = kiln("devices").stdout
     assert listed.note in out
@@ -128,9 +128,21 @@ def test_devices_and_timings(kiln, daemon):
         assert f"{device.name}  {device.model}" in out
     device = listed.devices[-1]
     for choice in (device.name, device.uuid):
-        err = kiln("run", SAXPY, *SAXPY_ARGUMENTS, "--device", choice, "--timings").stderr
+        err = kiln("run", SAXPY, *SAXPY_ARGUMENTS, "--device", choice, "--profile").stderr
         assert err.startswith(f"{device.name}: 1 launch in ")
-        assert re.search(r"^saxpy +1 +[\d.]+ ms", err, re.MULTILINE)
+
+
+def test_the_profile_has_a_row_for_each_kernel_with_the_busiest_first(kiln):
+    source = """
+    kernel light(x: mut [n]u32) { parallel i in 0..1 { x[i] += 1; } }
+    kernel heavy(x: mut [n]u32) { parallel i in 0..n { for k in 0..500 { x[i] *= x[i] | 3; } } }
+    graph both(x: out [50000]u32) { light(x); for t in 0..3 { heavy(x); } }"""
+    err = kiln("run", kiln.source(source), "both", "--profile").stderr
+    rows = re.findall(r"^(\w+) +(\d+)(?: +[\d.]+ [um]?s){2} +([\d.]+)%$", err, re.MULTILINE)
+    assert sorted(row[:2] for row in rows) == [("heavy", "3"), ("light", "1")]
+    shares = [float(row[2]) for row in rows]
+    assert shares == sorted(shares, reverse=True)
+    assert 0 < sum(shares) <= 100.1
 
 
 @pytest.mark.parametrize(
@@ -161,7 +173,7 @@ def test_devices_and_timings(kiln, daemon):
         ("a=2 x=[1] y=[1] -g T=f32", 2, "no generic 'T'"),
         ("a=2 x=[1] y=[1] --save x=x.npy", 2, "no 'x'; it sends y"),
         ("a=2 x=[1] y=[1] --save y.npy", 2, "NAME=FILE"),
-        ("a=2 x=[1] y=[1] --save y=y.tiff", 2, ".npy, .png or .jpg"),
+        ("a=2 x=[1] y=[1] --save y=y.tiff", 2, ".npy, .safetensors, .png or .jpg"),
         ("a=2 x=[1] y=[1] --save y=y.png", 2, "the array is f32"),
         ("a=2 x=[1] y=[1] --save y=absent/y.npy", 2, "no folder absent"),
         ("a=2 x=[1] y=[1] --save y=y.npy --save z=./y.npy", 2, "another --save"),

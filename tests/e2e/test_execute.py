@@ -460,3 +460,14 @@ def test_a_python_script_needs_only_the_protos(daemon, tmp_path):
         timeout=PATIENCE,
     )
     assert output.splitlines() == [f"sqrt({x}) = {x**0.5:.4f}" for x in (1, 2, 9, 144)]
+
+
+def test_a_pipelined_run_is_listed_while_it_lasts(daemon, workspace):
+    def listed():
+        runs = daemon.stub.GetActivity(pb.GetActivityRequest()).runs
+        return [each.entry for each in runs if each.workspace == workspace.name]
+
+    with Stream(workspace) as opened:
+        opened.send(zeros("y"), run("spin", y="@y"))
+        wait_until(lambda: listed() == ["spin"])
+    wait_until(lambda: not listed())

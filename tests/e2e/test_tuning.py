@@ -261,9 +261,9 @@ def test_errors(daemon, source, message):
 def test_the_command_shows_the_choice_and_compiles_the_default(kiln, tmp_path):
     (tmp_path / "t.kiln").write_text(named("shown").replace("6000]", "2.5]"))
     np.save(tmp_path / "x.npy", zeros())
-    err = kiln("run", "t.kiln", "shown", "x=x.npy", "--timings").stderr
+    err = kiln("run", "t.kiln", "shown", "x=x.npy", "--profile").stderr
     assert "shown<WORK = 2>: timed now\n" in err
-    assert re.search(r"^  WORK = 3000: [\d.]+ ms$", err, re.MULTILINE)
+    assert re.search(r"^  WORK = 3000: [\d.]+ [um]s$", err, re.MULTILINE)
     assert "  WORK = 2.5: skipped: " in err
     code = kiln("compile", "t.kiln", "shown", "--emit", "glsl").stdout
     assert code.count("void main") == 1 and "3000" in code

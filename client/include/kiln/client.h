@@ -14,6 +14,7 @@
 #include <string_view>
 #include <vector>
 
+#include "kiln/activity.h"
 #include "kiln/array.h"
 #include "kiln/call.h"
 #include "kiln/credentials.h"
@@ -56,6 +57,8 @@ struct ClientOptions {
   // A workspace to open, which outlives the client. If empty the client has one of its own, which
   // is closed when the last handle goes.
   std::string workspace{};
+  // If false, a named workspace that is not there already is an error.
+  bool create_workspace = true;
   // How long the workspace lives with no call. The daemon's default if not given.
   std::optional<std::chrono::seconds> lease = std::nullopt;
   // `Credentials::FromEnvironment()` if not given.
@@ -98,6 +101,13 @@ struct Device {
   bool lost = false;
 };
 
+struct ListedArray {
+  // A handle that does not delete it.
+  AnyArray array;
+  // Why it cannot be used as it is; empty if it can.
+  std::string incomplete;
+};
+
 struct DeviceList {
   std::vector<Device> devices;
   std::string default_device;
@@ -115,6 +125,7 @@ class KILN_API Client {
   const std::string& workspace() const;
 
   DeviceList Devices(const CallOptions& options = {}) const;
+  Activity GetActivity(const CallOptions& options = {}) const;
 
   // If the source has errors, the message of what this throws is every diagnostic, rendered.
   Module Compile(std::string_view source, const CompileOptions& options = {}) const;
@@ -174,6 +185,11 @@ class KILN_API Client {
 
   // An array that is in the workspace already. This handle does not delete it.
   AnyArray Find(std::string_view name, const CallOptions& options = {}) const;
+  // The workspace's arrays as they are now, by name. It does not wait for calls in progress.
+  std::vector<ListedArray> List(const CallOptions& options = {}) const;
+  void Remove(std::string_view name, const CallOptions& options = {}) const;
+  // Frees all its arrays, and ends the calls that use them, other clients' too.
+  void CloseWorkspace(const CallOptions& options = {}) const;
 
   // Waits for every call made so far. Then it throws the oldest error that no call has thrown yet.
   void Wait(const CallOptions& options = {}) const;

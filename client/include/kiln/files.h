@@ -42,12 +42,17 @@ class KILN_API StoredArray {
  public:
   StoredArray(std::string origin, Dtype dtype, Shape shape,
               std::shared_ptr<const internal::Bytes> elements);
+  // One that is in memory already.
+  StoredArray(std::string origin, const HostArray& array);
 
   // What messages call it: `x.npy`, `model.safetensors:wte.weight`.
   const std::string& origin() const { return origin_; }
   Dtype dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
   uint64_t size_bytes() const { return shape_.elements() * SizeOf(dtype_); }
+
+  // A .npz file is unpacked from an array's start, so it is fastest read in order by one thread.
+  bool sequential() const { return sequential_; }
 
   HostArray Read() const;
   // Reads whole elements, from `offset` bytes into the array.
@@ -57,10 +62,13 @@ class KILN_API StoredArray {
   StoredArray ConvertTo(Dtype dtype) const;
 
  private:
+  friend class ArrayFile;
+
   std::string origin_;
   Dtype dtype_;
   Shape shape_;
   std::shared_ptr<const internal::Bytes> elements_;
+  bool sequential_ = false;
 };
 
 // A file of any format, which its contents tell: thread-safe and cheap to copy. Opening an archive
@@ -116,7 +124,7 @@ class KILN_API ArrayWriter {
   ArrayWriter& operator=(const ArrayWriter&) = delete;
   ~ArrayWriter();
 
-  // Whole elements of an entry, from `offset` bytes into it; in any order, from any thread.
+  // Whole elements of an entry, from `offset` bytes into it; each once, in any order and thread.
   void WriteBytes(size_t entry, uint64_t offset, std::span<const std::byte> bytes);
   void Commit();
 

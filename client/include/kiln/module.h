@@ -60,6 +60,10 @@ struct RunOptions {
   std::stop_token stop{};
   // Called with each line from `print`, on the thread that reads the run.
   std::function<void(const std::string&)> on_print{};
+  // For `Run` and `Stream`, on that thread too. The first is called a few times a second while the
+  // run hands the device work, and the second as the bytes of an array come back.
+  std::function<void(const RunProgress&)> on_progress{};
+  std::function<void(const std::string& name, uint64_t done, uint64_t total)> on_receive{};
 };
 // NOLINTEND(readability-redundant-member-init)
 

@@ -27,6 +27,15 @@ struct Snapshot {
   HostArray array;
 };
 
+struct RunProgress {
+  // What the device has finished so far.
+  uint64_t launches = 0;
+  double device_seconds = 0;
+  // Of the outermost loop that the run is in. Both are zero unless that is a `for`.
+  uint64_t turns_done = 0;
+  uint64_t turns = 0;
+};
+
 // The daemon's account of a finished run.
 struct Done {
   struct Kernel {

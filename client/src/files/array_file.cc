@@ -35,8 +35,7 @@ Members MembersOf(const std::shared_ptr<const InputFile>& file, FileFormat forma
   const auto open = [file, format](std::string origin) -> StoredArray {
     if (format == FileFormat::kNpy) return OpenNpy(std::move(origin), file, file->size());
     const auto decode = format == FileFormat::kPng ? DecodePng : DecodeJpeg;
-    const HostArray picture = decode(file->Text(0, file->size()));
-    return {std::move(origin), picture.dtype(), picture.shape(), InMemory(picture)};
+    return {std::move(origin), decode(file->Text(0, file->size()))};
   };
   return {{"", open}};
 }
@@ -88,12 +87,14 @@ std::vector<std::string> ArrayFile::names() const {
 bool ArrayFile::contains(std::string_view name) const { return index_->members.contains(name); }
 
 StoredArray ArrayFile::operator[](std::string_view name) const {
-  if (const auto found = index_->members.find(name); found != index_->members.end()) {
-    const std::string origin = index_->OriginOf(name);
-    return internal::NamingFile(origin, [&] { return found->second(origin); });
-  }
-  if (absl::StrContains(name, '*')) return internal::Stack(*index_, name);
-  throw internal::NoSuchArray(*index_, name);
+  const auto found = index_->members.find(name);
+  const bool stacked = found == index_->members.end();
+  if (stacked && !absl::StrContains(name, '*')) throw internal::NoSuchArray(*index_, name);
+  const std::string origin = index_->OriginOf(name);
+  StoredArray array = stacked ? internal::Stack(*index_, name)
+                              : internal::NamingFile(origin, [&] { return found->second(origin); });
+  array.sequential_ = index_->format == FileFormat::kNpz;
+  return array;
 }
 
 StoredArray ArrayFile::Only() const {

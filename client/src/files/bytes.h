@@ -39,7 +39,6 @@ class Bytes {
 
 // What lies in `whole` from `start` on.
 std::shared_ptr<const Bytes> From(std::shared_ptr<const Bytes> whole, uint64_t start);
-std::shared_ptr<const Bytes> InMemory(HostArray array);
 // These take elements that are stored big-endian, or with the first axis running fastest.
 std::shared_ptr<const Bytes> FromBigEndian(std::shared_ptr<const Bytes> stored, Dtype dtype);
 std::shared_ptr<const Bytes> FromColumnMajor(std::shared_ptr<const Bytes> stored, Dtype dtype,

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstdio>
 #include <random>
 
@@ -50,19 +49,15 @@ void Draft::Write(uint64_t offset, std::span<const std::byte> bytes) {
 void Draft::WriteInOrder(uint64_t offset, std::span<const std::byte> bytes) {
   const std::scoped_lock lock(pipe_mutex_);
   if (offset > piped_) {
-    if (early_[offset].size() < bytes.size()) early_[offset].assign(bytes.begin(), bytes.end());
+    early_[offset].assign(bytes.begin(), bytes.end());
     return;
   }
-  // A transfer that resumes may repeat a piece.
-  const auto append = [&](uint64_t start, std::span<const std::byte> piece) {
-    piece = piece.subspan(std::min<uint64_t>(piped_ - start, piece.size()));
+  const auto append = [&](std::span<const std::byte> piece) {
     if (!file_.Append(piece)) throw FileError("write", path_);
     piped_ += piece.size();
   };
-  append(offset, bytes);
-  for (; !early_.empty() && early_.begin()->first <= piped_; early_.erase(early_.begin())) {
-    append(early_.begin()->first, early_.begin()->second);
-  }
+  append(bytes);
+  while (const auto next = early_.extract(piped_)) append(next.mapped());
 }
 
 void Draft::Commit() {

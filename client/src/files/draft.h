@@ -21,7 +21,7 @@ class Draft {
   Draft& operator=(const Draft&) = delete;
   ~Draft();
 
-  // Thread-safe.
+  // Thread-safe. Each byte is written once.
   void Write(uint64_t offset, std::span<const std::byte> bytes);
   void Commit();
 

@@ -66,10 +66,6 @@ std::shared_ptr<const Bytes> From(std::shared_ptr<const Bytes> whole, uint64_t s
   return std::make_shared<Tail>(std::move(whole), start);
 }
 
-std::shared_ptr<const Bytes> InMemory(HostArray array) {
-  return std::make_shared<Held>(std::move(array));
-}
-
 void RequireWholeElements(uint64_t offset, size_t count, Dtype dtype, const Shape& shape) {
   const uint64_t size = shape.elements() * SizeOf(dtype);
   if (offset <= size && count <= size - offset && (offset | count) % SizeOf(dtype) == 0) return;
@@ -86,6 +82,10 @@ StoredArray::StoredArray(std::string origin, Dtype dtype, Shape shape,
       dtype_(dtype),
       shape_(std::move(shape)),
       elements_(std::move(elements)) {}
+
+StoredArray::StoredArray(std::string origin, const HostArray& array)
+    : StoredArray(std::move(origin), array.dtype(), array.shape(),
+                  std::make_shared<internal::Held>(array)) {}
 
 HostArray StoredArray::Read() const {
   if (std::optional<HostArray> decoded = elements_->Decoded()) return *std::move(decoded);
@@ -104,7 +104,10 @@ void StoredArray::ReadBytes(uint64_t offset, std::span<std::byte> destination) c
 StoredArray StoredArray::ConvertTo(Dtype dtype) const {
   if (dtype == dtype_) return *this;
   internal::NamingFile(origin_, [&] { internal::RequireConvertible(dtype_, dtype); });
-  return {origin_, dtype, shape_, std::make_shared<internal::Converted>(elements_, dtype_, dtype)};
+  StoredArray converted = *this;
+  converted.dtype_ = dtype;
+  converted.elements_ = std::make_shared<internal::Converted>(elements_, dtype_, dtype);
+  return converted;
 }
 
 }  // namespace kiln
