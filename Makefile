@@ -13,7 +13,7 @@ CTEST := ctest --output-on-failure --no-tests=error --timeout 900 --test-dir
 SANITIZED := ASAN_OPTIONS=detect_container_overflow=0:allow_user_poisoning=0 \
   LSAN_OPTIONS=suppressions=$(CURDIR)/tests/leaks.supp:print_suppressions=0
 
-.PHONY: all demo test test-full fuzz lint format bench dist install clean toolchain lint-toolchain
+.PHONY: all demo test test-full fuzz lint format bench soak dist install clean toolchain lint-toolchain
 # The targets share build folders, and Ninja uses every core already.
 .NOTPARALLEL:
 
@@ -51,6 +51,10 @@ bench: toolchain
 	$(call build,release,build,kilnd kiln-bench)
 	$(if $(PEER_PYTHON),$(PEER_PYTHON) bench/peer.py,python bench/table.py) $(BENCH_FLAGS)
 	build/bin/kiln-bench --transfers $(TRANSFER_MIB)
+
+soak: toolchain
+	$(call build,release,build,kilnd-faulty)
+	python bench/soak.py $(SOAK_FLAGS)
 
 dist: all
 	cpack --config build/CPackConfig.cmake -B dist

@@ -17,7 +17,7 @@ sys.path.append(str(ROOT / "tests/e2e"))
 os.environ["PATH"] += f"{os.pathsep}{ROOT / '.toolchain/build/bin'}"
 os.environ["KILN_TEST_VALIDATE"] = "0"
 import gpt2_reference
-import harness
+import harness as harness  # noqa: PLC0414
 
 BIN = harness.BIN
 Daemon = harness.Daemon

@@ -15,6 +15,7 @@ from figures import Idler, first_result, pipelining, scaling
 from generation import LAYERS, generation
 from resident import Daemon, pb
 from rows import Row, all_rows
+from sharing import beside_a_hog, shares
 from timing import RUNS, Prepared
 
 T = TypeVar("T")
@@ -107,7 +108,7 @@ def choose_device(daemon: Any, wanted: str) -> Any:
 
 def main(with_peer: bool) -> None:
     known = [row.name for row in all_rows(0)] + ["first_result", "scaling", *LAYERS, "idle"]
-    known.append("pipelining")
+    known += ["shares", "beside", "pipelining"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"only these: {', '.join(known)}")
     parser.add_argument("--device", default="", help="a device's name or UUID")
@@ -131,6 +132,8 @@ def main(with_peer: bool) -> None:
         figures: dict[str, Callable[[], str]] = {
             "first_result": lambda: first_result(daemon, device.name),
             "scaling": lambda: scaling(daemon, device.name, shrink),
+            "shares": lambda: shares(folder, device.name, shrink),
+            "beside": lambda: beside_a_hog(folder, device.name, shrink),
         }
         for name in LAYERS:
             figures[name] = functools.partial(

@@ -4,6 +4,7 @@ import collections
 import math
 import random
 
+import numpy as np
 import pytest
 from device import slow_but
 from edges import edge_values
@@ -202,12 +203,12 @@ def test_atomics_happen_in_some_order(device, memory, dtype):
 
 
 def test_a_reduction_too_large_for_the_usual_groups(device):
-    source = """kernel count(n: index, total: out []i64, top: out []i32, bins: out [3]i32) {
+    source = """kernel count(n: index, total: out []i64, top: mut []i32, bins: out [3]i32) {
       parallel i in 0..n { total[] += i64(i); top[] max= i32(i); bins[i % 3] += 1; }
     }"""
     n = 300_000_003
     with device.workspace() as workspace:
-        result = workspace.run(source, n=n)
+        result = workspace.run(source, n=n, top=np.zeros((), np.int32))
     assert (result["total"], result["top"]) == (n * (n - 1) // 2, n - 1)
     assert result["bins"].tolist() == [n // 3] * 3
 

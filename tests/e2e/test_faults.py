@@ -8,6 +8,7 @@ import pytest
 from faulty import FaultyDaemon
 from harness import PATIENCE, Result, fails, pb, run_request, wait_until
 from sources import BUMP, REPEAT, SPIN
+from test_execute import Stream, run, zeros
 
 SERVICE = "kiln.v1.ComputeService"
 
@@ -70,6 +71,20 @@ def test_a_lost_device_fails_its_work_and_is_reopened(faulty):
         again.run(BUMP, x="@x")
         assert again.download("x").tolist() == [2, 2, 2]
     assert faulty.metric("kiln_quota_used", quota="workspaces") == 0
+
+
+def test_a_loss_ends_streams_whether_they_are_busy_or_idle(faulty):
+    workspace = faulty.workspace()
+    with Stream(workspace) as idle, Stream(workspace) as busy:
+        idle.do(zeros("y"))
+        faulty.order("lose")
+        queued = busy.send(*[run("add", a=1, y="@y") for _ in range(100)])
+        assert {busy.failed(number).info.reason for number in queued} == {"DEVICE_LOST"}
+        for stream in [idle, busy]:
+            with fails("UNAVAILABLE", reason="DEVICE_LOST"):
+                stream.read()
+    faulty.wait_until_reopened()
+    assert faulty.metric("kiln_quota_used", quota="device_memory") == 0
 
 
 def test_a_loss_may_show_anywhere_and_leaves_nothing_behind(faulty):

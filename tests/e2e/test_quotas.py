@@ -15,6 +15,7 @@ from faulty import FaultyDaemon
 from harness import PATIENCE, error_info, fails, pb, run_request, wait_until
 from http2 import send_most_of_a_request
 from sources import BUMP, FLOOD, REPEAT, SPIN, TUNED
+from test_execute import Stream, run, zeros
 
 MIB = 1 << 20
 MEMORY_CAP = 1536 * MIB
@@ -144,6 +145,27 @@ def test_runs(limit):
     wait_until(lambda: used(ann, "runs") == 1)
     assert ann.run(BUMP, x=[1])["x"] == 2
     calls.pop().cancel()
+
+
+def test_a_stream_is_one_run_while_it_is_busy(limit):
+    ann = limit(runs=1)
+    with ann.workspace() as workspace, Stream(workspace) as one, Stream(workspace) as other:
+        one.do(zeros("y"), *[run("add", a=1, y="@y") for _ in range(100)])
+        assert other.fetch("y") == [100] * 4
+        (spinning,) = one.send(run("spin", y="@y"))
+        wait_until(lambda: used(ann, "runs") == 1)
+        assert "runs is 1" in other.failed(*other.send(zeros("z"))).message
+        one.send(pb.Operation(id=spinning, cancel={}))
+        wait_until(lambda: used(ann, "runs") == 0)
+        assert ann.run(BUMP, x=[1])["x"] == 2
+
+
+def test_a_streams_queued_operations_count_as_host_memory(limit):
+    with limit(host_memory="2MiB").workspace() as workspace, Stream(workspace) as stream:
+        stream.send(zeros("y"), run("spin", y="@y"))
+        queued = stream.send(*[run("add", a=1, y="@y") for _ in range(300)])
+        assert "host_memory is 2 MiB" in stream.failed(queued[-1]).message
+        assert queued[0] not in stream.ends
 
 
 def test_modules_give_way_unless_they_are_in_use(limit):
