@@ -161,11 +161,14 @@ def test_a_stream_is_one_run_while_it_is_busy(limit):
 
 
 def test_a_streams_queued_operations_count_as_host_memory(limit):
-    with limit(host_memory="2MiB").workspace() as workspace, Stream(workspace) as stream:
-        stream.send(zeros("y"), run("spin", y="@y"))
-        queued = stream.send(*[run("add", a=1, y="@y") for _ in range(300)])
-        assert "host_memory is 2 MiB" in stream.failed(queued[-1]).message
-        assert queued[0] not in stream.ends
+    ann = limit(host_memory="2MiB")
+    with ann.workspace() as workspace:
+        with Stream(workspace) as stream:
+            stream.send(zeros("y"), run("spin", y="@y"))
+            queued = stream.send(*[run("add", a=1, y="@y") for _ in range(300)])
+            assert "host_memory is 2 MiB" in stream.failed(queued[-1]).message
+            assert queued[0] not in stream.ends
+        wait_until(lambda: used(ann, "host_memory") == 0)
 
 
 def test_modules_give_way_unless_they_are_in_use(limit):
