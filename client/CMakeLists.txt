@@ -22,7 +22,7 @@ target_include_directories(kiln_client PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT
 target_link_options(kiln_client
   INTERFACE "$<BUILD_INTERFACE:LINKER:-rpath-link,$<TARGET_FILE_DIR:gRPC::grpc++>>")
 target_compile_features(kiln_client PUBLIC cxx_std_20)
-set_target_properties(kiln_client PROPERTIES OUTPUT_NAME kiln EXPORT_NAME client
+set_target_properties(kiln_client PROPERTIES OUTPUT_NAME kiln
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 # The command has the library's objects built in. The frontend needs the protos too, and protobuf
@@ -36,3 +36,8 @@ target_sources(kiln PRIVATE
 target_link_libraries(kiln PRIVATE utf8_range::utf8_validity)
 set_property(SOURCE cli/main.cc PROPERTY COMPILE_DEFINITIONS KILN_VERSION="${PROJECT_VERSION}")
 kiln_precompile(kiln proto)
+
+# Typed calls.
+target_sources(kiln PRIVATE cli/cpp_text.cc cli/generate.cc cli/typed_function.cc)
+add_executable(kiln::kiln ALIAS kiln)
+include(cmake/kilnAddModule.cmake)

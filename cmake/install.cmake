@@ -1,26 +1,30 @@
 # What `make install` and `make dist` hold. The tree is relocatable.
-set_target_properties(kilnd kiln kiln_client PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/kiln")
-install(TARGETS kilnd kiln kiln_client RUNTIME_DEPENDENCY_SET libraries
-        RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
+set_target_properties(kilnd kiln kiln_client PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS kilnd kiln kiln_client RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
 install(DIRECTORY client/include/kiln DESTINATION include)
 install(DIRECTORY proto/kiln DESTINATION share/kiln/proto)
 install(DIRECTORY examples DESTINATION share/kiln USE_SOURCE_PERMISSIONS)
 install(DIRECTORY docs DESTINATION share/doc/kiln)
 install(FILES README.md DESTINATION share/doc/kiln OPTIONAL)
 
-# The toolchain's libraries go along, into a folder where they shadow none of the system's. glibc
-# stays behind, as the machine's GPU driver needs the machine's own.
+include(CMakePackageConfigHelpers)
+configure_file(client/cmake/kilnConfig.cmake.in package/kilnConfig.cmake @ONLY)
+write_basic_package_version_file("${PROJECT_BINARY_DIR}/package/kilnConfigVersion.cmake"
+                                 COMPATIBILITY SameMinorVersion)
+install(DIRECTORY "${PROJECT_BINARY_DIR}/package/" DESTINATION lib/cmake/kiln)
+install(FILES client/cmake/kilnAddModule.cmake DESTINATION lib/cmake/kiln)
+
 if(KILN_TOOLCHAIN)
-  install(RUNTIME_DEPENDENCY_SET libraries DESTINATION lib/kiln
-          PRE_EXCLUDE_REGEXES "^(ld-linux.*|lib(c|dl|m|pthread|resolv|rt|util))\\.so"
-          DIRECTORIES "${KILN_TOOLCHAIN}/build/lib")
-  # Its compiler adds the toolchain to every rpath, unknown to CMake.
   find_program(KILN_PATCHELF patchelf REQUIRED)
-  foreach(file bin/kilnd bin/kiln lib/$<TARGET_FILE_NAME:kiln_client>)
-    install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY
-      COMMAND \"${KILN_PATCHELF}\" --force-rpath --set-rpath \$ORIGIN/../lib/kiln
-              \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${file}\")")
-  endforeach()
+  install(CODE "
+    set(kiln_toolchain [[${KILN_TOOLCHAIN}/build]])
+    set(kiln_programs [[$<TARGET_FILE:kilnd>]] [[$<TARGET_FILE:kiln>]])
+    set(kiln_library [[$<TARGET_FILE:kiln_client>]])
+    set(kiln_nm [[${CMAKE_NM}]])
+    set(kiln_patchelf [[${KILN_PATCHELF}]])
+    set(kiln_strip [[${CMAKE_STRIP}]])
+    set(CMAKE_OBJDUMP [[${CMAKE_OBJDUMP}]])")
+  install(SCRIPT cmake/bundle.cmake)
 endif()
 
 set(CPACK_GENERATOR TXZ)

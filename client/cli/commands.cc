@@ -45,9 +45,9 @@ void Check(const Options& options) {
   bool failed = false;
   for (const std::string& file : options.files) {
     try {
-      const std::vector<std::string> signatures = CheckSource(ReadSource(file), options.library);
+      const std::vector<v1::Signature> signatures = CheckSource(ReadSource(file), options.library);
       if (signatures.empty()) Note(file + " has no kernel or graph");
-      for (const std::string& signature : signatures) Print(signature + "\n");
+      for (const v1::Signature& signature : signatures) Print(signature.text() + "\n");
     } catch (const Error& diagnostics) {
       Say(diagnostics.what());
       failed = true;

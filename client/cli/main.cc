@@ -10,6 +10,7 @@
 #include "absl/log/globals.h"
 #include "client/cli/commands.h"
 #include "client/cli/console.h"
+#include "client/cli/generate.h"
 #include "client/cli/identity.h"
 #include "kiln/client.h"
 #include "kiln/error.h"
@@ -163,6 +164,16 @@ void DefineWorkspaceCommands(CLI::App& app, Options& options) {
   rm.add_flag("--all", options.all, "Close the workspace, which frees all that it has");
 }
 
+void DefineGenerate(CLI::App& app) {
+  const auto options = std::make_shared<GenerateOptions>();
+  CLI::App& generate = *app.add_subcommand("generate", "Write the C++ header for a module");
+  generate.add_option("FILE", options->file, "A .kiln file")->required()->type_name("");
+  generate.add_option("-o,--output", options->output, "Write to a file")->type_name("FILE");
+  generate.add_option("--namespace", options->cpp_namespace, "By default the file's name")
+      ->type_name("NAME");
+  generate.callback([options] { Generate(*options); });
+}
+
 void DefineCommands(CLI::App& app, Options& options) {
   DefineRun(app, options);
   DefineWorkspaceCommands(app, options);
@@ -188,6 +199,8 @@ void DefineCommands(CLI::App& app, Options& options) {
   compile.add_option("-o,--output", options.output, "Write to a file")->type_name("FILE");
   AddEntryOptions(compile, options);
   compile.callback([&] { Compile(options); });
+
+  DefineGenerate(app);
 
   CLI::App& devices = *app.add_subcommand("devices", "List the daemon's devices");
   AddDaemonOptions(devices, options);

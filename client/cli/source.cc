@@ -36,15 +36,6 @@ std::string ReadText(const std::string& path) {
   return text;
 }
 
-// Throws all the diagnostics if one of them is an error.
-std::vector<std::string> RenderWarnings(const Source& source, const lang::Diagnostics& found) {
-  std::vector<std::string> rendered = lang::Render(found, source.path, source.text);
-  if (lang::HasErrors(found)) {
-    throw Error(Code::kInvalidArgument, "COMPILE_ERROR", absl::StrJoin(rendered, "\n"));
-  }
-  return rendered;
-}
-
 // The blocks in which a graph's statement can hold an `emit`, a `return` or a call.
 std::vector<const v1::Block*> InnerBlocks(const v1::Statement& statement) {
   // Those that it does not have are empty.
@@ -80,6 +71,14 @@ std::vector<std::string_view> Survey(const v1::Module& module, const v1::Functio
 
 }  // namespace
 
+std::vector<std::string> RenderWarnings(const Source& source, const lang::Diagnostics& found) {
+  std::vector<std::string> rendered = lang::Render(found, source.path, source.text);
+  if (lang::HasErrors(found)) {
+    throw Error(Code::kInvalidArgument, "COMPILE_ERROR", absl::StrJoin(rendered, "\n"));
+  }
+  return rendered;
+}
+
 Source ReadSource(const std::string& path) {
   Source source{.path = path, .text = ReadText(path)};
   lang::Diagnostics diagnostics;
@@ -94,14 +93,11 @@ bool NamesLibraryEntry(std::string_view file) {
 
 Source NoSource() { return {.path = "std", .module = std::make_shared<v1::Module>()}; }
 
-std::vector<std::string> CheckSource(const Source& source, bool library) {
+std::vector<v1::Signature> CheckSource(const Source& source, bool library) {
   lang::Diagnostics diagnostics;
-  std::vector<std::string> signatures;
-  for (const v1::Signature& signature : library
-                                            ? check::CheckLibraryFile(*source.module, diagnostics)
-                                            : check::CheckModule(*source.module, diagnostics)) {
-    signatures.push_back(signature.text());
-  }
+  std::vector<v1::Signature> signatures = library
+                                              ? check::CheckLibraryFile(*source.module, diagnostics)
+                                              : check::CheckModule(*source.module, diagnostics);
   for (const std::string& warning : RenderWarnings(source, diagnostics)) Say(warning);
   return signatures;
 }

@@ -7,9 +7,8 @@
 #include <string_view>
 #include <vector>
 
-namespace kiln::v1 {
-class Module;
-}  // namespace kiln::v1
+#include "compiler/lang/diagnostic.h"
+#include "kiln/v1/signature.pb.h"
 
 namespace kiln::cli {
 
@@ -18,6 +17,9 @@ struct Source {
   std::string text;
   std::shared_ptr<const v1::Module> module;
 };
+
+// Throws all the diagnostics if one of them is an error.
+std::vector<std::string> RenderWarnings(const Source& source, const lang::Diagnostics& found);
 
 // Reads and parses. Syntax errors are thrown as `Client::Compile` throws them.
 Source ReadSource(const std::string& path);
@@ -29,7 +31,7 @@ Source NoSource();
 
 // Checks it as the daemon would, shows the warnings, and gives the signatures. With `library` it is
 // a file of the standard library.
-std::vector<std::string> CheckSource(const Source& source, bool library);
+std::vector<v1::Signature> CheckSource(const Source& source, bool library);
 
 // What an entry can send back beside its parameters.
 struct Products {

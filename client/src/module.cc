@@ -129,7 +129,7 @@ Module Client::Load(const ModuleImage& image, const CallOptions& options) const 
   auto module = std::make_shared<internal::ModuleState>();
   module->connection = connection_;
   if (!module->definition->mutable_ir()->ParseFromString(image.ir())) {
-    throw Error(Code::kInvalidArgument, "BAD_MODULE",
+    throw Error(Code::kInvalidArgument, "MALFORMED_IR",
                 "the image is not a serialised kiln.v1.Module");
   }
   const v1::CompileResponse response = connection_->Compile(*module->definition, limits);

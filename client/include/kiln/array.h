@@ -99,6 +99,9 @@ class Array<T, kAnyRank> : public AnyArray {
   using value_type = T;
   static constexpr size_t kRank = kAnyRank;
 
+  // The copy constructor would do, but GCC 12 cannot choose between it and the one that checks.
+  template <size_t Rank>
+  Array(const Array<T, Rank>& ranked) : AnyArray(ranked) {}  // NOLINT(google-explicit-constructor)
   Array(internal::Unchecked /*tag*/, AnyArray array) : AnyArray(std::move(array)) {}
   // Throws unless T is the array's dtype.
   explicit Array(AnyArray array) : AnyArray(std::move(array)) {

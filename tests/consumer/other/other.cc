@@ -1,0 +1,3 @@
+#include "calls.kiln.h"
+
+int OtherAnswer(const kiln::Client& gpu) { return calls::Answer(gpu).Download()[0]; }
