@@ -54,14 +54,13 @@ std::optional<TokenHash> ParseHash(std::string_view text) {
   return hash;
 }
 
-size_t FindToken(std::string_view text) {
+bool HoldsToken(std::string_view text) {
   constexpr size_t kTellingDigits = 32;
-  size_t at = text.find(kTokenPrefix);
-  for (; at != std::string_view::npos; at = text.find(kTokenPrefix, at + 1)) {
+  for (size_t at = 0; (at = text.find(kTokenPrefix, at)) != std::string_view::npos; ++at) {
     const std::string_view digits = text.substr(at + kTokenPrefix.size(), kTellingDigits);
-    if (std::ranges::count_if(digits, absl::ascii_isxdigit) == kTellingDigits) break;
+    if (std::ranges::count_if(digits, absl::ascii_isxdigit) == kTellingDigits) return true;
   }
-  return at;
+  return false;
 }
 
 bool FollowsNameRule(std::string_view name) {
@@ -78,7 +77,7 @@ bool IsLoopback(const std::string& host) {
 }
 
 absl::StatusOr<std::string> ReadTextFile(const std::string& path) {
-  if (FindToken(path) != std::string_view::npos) {
+  if (HoldsToken(path)) {
     return absl::InvalidArgumentError("expected the name of a file, not a token");
   }
   if (absl::StrContains(path, "-----BEGIN")) {

@@ -21,8 +21,8 @@ TokenHash HashToken(std::string_view token);
 std::string FormatHash(const TokenHash& hash);
 std::optional<TokenHash> ParseHash(std::string_view text);
 
-// Where `text` has a token, or most of one, so that it is not repeated in a message; else npos.
-size_t FindToken(std::string_view text);
+// Whether `text` has a token, or much of one, and so must not be repeated in a message.
+bool HoldsToken(std::string_view text);
 
 inline constexpr std::string_view kNameRule = "1 to 64 letters, digits, '.', '_' or '-'";
 // For a tenant or a workspace.

@@ -34,7 +34,7 @@ kiln_library(kiln_config_file
   LINK kiln_credentials kiln_log tomlplusplus::tomlplusplus)
 
 kiln_library(kiln_rpc PRECOMPILE rpc
-  SOURCES access.cc rpc/gate.cc rpc/server.cc rpc/status.cc
+  SOURCES access.cc rpc/admin_service.cc rpc/gate.cc rpc/server.cc rpc/status.cc
           rpc/connections.cc rpc/parsed_size.cc
   LINK kiln_credentials kiln_grpc kiln_runtime gRPC::grpc++_reflection)
 

@@ -11,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "common/status.h"
 #include "daemon/errors.h"
 #include "daemon/units.h"
@@ -93,28 +94,38 @@ class FileReader {
   std::string Place(size_t line) const { return absl::StrCat(path_.string(), ":", line); }
 
   template <typename... Pieces>
+  absl::Status WrongLine(size_t line, const Pieces&... pieces) const {
+    return absl::InvalidArgumentError(absl::StrCat(Place(line), ": ", pieces...));
+  }
+  template <typename... Pieces>
   absl::Status Wrong(const toml::node& node, const Pieces&... pieces) const {
-    return absl::InvalidArgumentError(
-        absl::StrCat(Place(node.source().begin.line), ": ", pieces...));
+    return WrongLine(node.source().begin.line, pieces...);
   }
 
   absl::StatusOr<toml::table> Parse() const {
     KILN_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(path_));
-    // This comes first, so that no later message can quote one.
-    if (const size_t token = FindToken(text); token != std::string::npos) {
-      return absl::InvalidArgumentError(
-          Place(1 + std::count(text.begin(), text.begin() + token, '\n')) +
-          ": this line holds a token; the file takes only its hash, which begins with sha256:");
+    size_t number = 0;
+    for (const std::string_view line : absl::StrSplit(text, '\n')) {
+      ++number;
+      // This comes first, so that no later message can quote one.
+      if (HoldsToken(line)) {
+        return WrongLine(number, "this line holds a token; the file takes only its hash, which ",
+                         "begins with sha256:");
+      }
+      // The parser recurses for each part of a dotted key.
+      if (std::ranges::count(line, '.') > 1000) {
+        return WrongLine(number, "this line has over 1,000 dots; split it");
+      }
     }
     try {
       return toml::parse(text);
     } catch (const toml::parse_error& error) {
       const std::string_view said = error.description();
-      const bool bare = !absl::StrContains(said, "string") &&
-                        !absl::StrContains(said, "redefine") && !absl::StrContains(said, "header");
-      return absl::InvalidArgumentError(
-          absl::StrCat(Place(error.source().begin.line), ": ", said,
-                       bare ? " (text, sizes and times go in double quotes)" : ""));
+      const bool bare = std::ranges::any_of(
+          std::array{"value type", "integer", "floating-point"},
+          [&](const char* taken_for) { return absl::StrContains(said, taken_for); });
+      return WrongLine(error.source().begin.line, said,
+                       bare ? " (text, sizes and times go in double quotes)" : "");
     }
   }
 

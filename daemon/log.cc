@@ -11,6 +11,7 @@
 #include "absl/log/log.h"
 #include "absl/log/log_sink_registry.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/time/clock.h"
 #include "daemon/errors.h"
 
@@ -55,10 +56,10 @@ void StartLog(LogFormat format) {
   if (json) absl::AddLogSink(sink.get());
 }
 
-void LogEvent(std::string_view event, std::span<const LogField> fields) {
+void LogEvent(std::string_view event, std::initializer_list<LogField> fields) {
   if (log_format == LogFormat::kText) {
     const absl::Overload text{
-        [](std::string_view value) { return Quote(value, kLongestField); },
+        [](std::string_view value) { return absl::StrCat("\"", absl::CEscape(Abridge(value, kLongestField)), "\""); },
         [](absl::StatusCode value) { return absl::StatusCodeToString(value); },
         [](auto number) { return absl::StrCat(number); }};
     std::string line(event);

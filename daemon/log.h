@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
+#include <initializer_list>
 #include <string_view>
 #include <variant>
 
@@ -22,6 +22,7 @@ struct LogField {
 };
 
 // A line for programs to read: `event key=value ...`, or an object with `event` and those keys.
-void LogEvent(std::string_view event, std::span<const LogField> fields);
+// It is all ASCII.
+void LogEvent(std::string_view event, std::initializer_list<LogField> fields);
 
 }  // namespace kiln::daemon

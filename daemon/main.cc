@@ -167,8 +167,10 @@ absl::Status Serve(const Config& config, DiscoverFunction discover) {
                                        config.metrics_listen->Text(), metrics,
                                        [&] { runtime.SampleMetrics(); }, check));
   }
-  KILN_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server,
-                        Server::Start(runtime, gate, config.listen.Text(), config.stall_timeout));
+  const auto reload = [&] { return reloader.Reload(); };
+  KILN_ASSIGN_OR_RETURN(
+      const std::unique_ptr<Server> server,
+      Server::Start(runtime, gate, reload, config.listen.Text(), config.stall_timeout));
   Recovery& recovery = runtime.recovery();
   recovery.Start(
       {.changed = [&] { server->ShowHealth(); }, .gave_up = [] { kill(getpid(), SIGTERM); }});

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -114,7 +115,10 @@ class Reactor : public Base {
   static constexpr int64_t kCallBytes = 128 << 10;
 
   absl::Status Admit() {
-    KILN_ASSIGN_OR_RETURN(seat_, serving_.connections->Enter(context_.peer()));
+    // An admin must be able to reach a daemon that is full.
+    if (!pass_.caller().admin) {
+      KILN_ASSIGN_OR_RETURN(seat_, serving_.connections->Enter(context_.peer()));
+    }
     KILN_ASSIGN_OR_RETURN(call_charge_, host_memory().Take(kCallBytes));
     return absl::OkStatus();
   }
@@ -135,11 +139,14 @@ class Reactor : public Base {
 template <typename Request, typename Response>
 class UnaryReactor : public Reactor<grpc::ServerUnaryReactor> {
  public:
-  using Handler = Task<> (*)(Call&, Request&, Response&);
+  using Handler = std::function<Task<>(Call&, Request&, Response&)>;
 
   UnaryReactor(const Serving& serving, grpc::CallbackServerContext& context, Handler handler,
                const grpc::ByteBuffer& request, grpc::ByteBuffer& response)
-      : Reactor(serving, context), handler_(handler), request_(request), response_(response) {}
+      : Reactor(serving, context),
+        handler_(std::move(handler)),
+        request_(request),
+        response_(response) {}
 
  private:
   Task<> Serve(Call& call) override {
@@ -154,6 +161,10 @@ class UnaryReactor : public Reactor<grpc::ServerUnaryReactor> {
   grpc::ByteBuffer request_;
   grpc::ByteBuffer& response_;
 };
+
+template <typename Request, typename Response>
+UnaryReactor(const Serving&, grpc::CallbackServerContext&, Task<> (*)(Call&, Request&, Response&),
+             const grpc::ByteBuffer&, grpc::ByteBuffer&) -> UnaryReactor<Request, Response>;
 
 // A stream of responses, through a bounded queue.
 template <typename Request, typename Response>

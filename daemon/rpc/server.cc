@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "daemon/rpc/admin_service.h"
 #include "daemon/rpc/execute_reactor.h"
 #include "daemon/rpc/reactors.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
@@ -134,7 +135,8 @@ void LimitTransport(grpc::ServerBuilder& builder, const Caps& caps) {
 
 class GrpcServer : public Server {
  public:
-  explicit GrpcServer(const Serving& serving) : runtime_(serving.runtime), service_(serving) {}
+  GrpcServer(const Serving& serving, const ReloadFunction& reload)
+      : runtime_(serving.runtime), service_(serving), admin_(MakeAdminService(serving, reload)) {}
 
   bool Listen(const std::string& address, std::shared_ptr<grpc::ServerCredentials> credentials) {
     grpc::EnableDefaultHealthCheckService(true);
@@ -146,6 +148,7 @@ class GrpcServer : public Server {
     LimitTransport(builder, runtime_.caps());
     builder.AddListeningPort(EscapeAddress(address), std::move(credentials), &port_);
     builder.RegisterService(&service_);
+    builder.RegisterService(admin_.get());
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return false;
     ShowHealth();
@@ -176,6 +179,7 @@ class GrpcServer : public Server {
  private:
   Runtime& runtime_;
   Service service_;
+  std::unique_ptr<grpc::Service> admin_;
   std::unique_ptr<grpc::Server> server_;
   int port_ = 0;
 };
@@ -183,11 +187,14 @@ class GrpcServer : public Server {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(Runtime& runtime, Gate& gate,
+                                                      const ReloadFunction& reload,
                                                       const std::string& address,
                                                       Clock::duration stall_timeout) {
   KILN_ASSIGN_OR_RETURN(const auto credentials, gate.MakeCredentials());
-  auto server = std::make_unique<GrpcServer>(Serving{
-      runtime, gate, stall_timeout, std::make_shared<Connections>(runtime.caps().connections)});
+  auto server = std::make_unique<GrpcServer>(
+      Serving{runtime, gate, stall_timeout,
+              std::make_shared<Connections>(runtime.caps().connections)},
+      reload);
   if (SocketIsServed(address) || !server->Listen(address, credentials)) {
     return absl::UnavailableError(absl::StrCat(
         "cannot listen on ", address, ": the address is in use or cannot be bound; see --listen"));

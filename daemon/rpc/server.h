@@ -1,7 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "daemon/rpc/gate.h"
@@ -9,11 +11,15 @@
 
 namespace kiln::daemon {
 
-// Serves ComputeService, health and reflection.
+// Reads the config file again, and gives its warnings.
+using ReloadFunction = std::function<absl::StatusOr<std::vector<std::string>>()>;
+
+// Serves ComputeService, AdminService, health and reflection.
 class Server {
  public:
   // `address` is HOST:PORT or unix:PATH.
   static absl::StatusOr<std::unique_ptr<Server>> Start(Runtime& runtime, Gate& gate,
+                                                       const ReloadFunction& reload,
                                                        const std::string& address,
                                                        Clock::duration stall_timeout);
   virtual ~Server() = default;

@@ -3,7 +3,7 @@
 #include <tuple>
 #include <utility>
 
-#include "absl/log/log.h"
+#include "daemon/log.h"
 #include "daemon/runtime/bind.h"
 #include "daemon/runtime/calls.h"
 #include "daemon/runtime/runner.h"
@@ -128,12 +128,18 @@ void CountRun(const Call& call, const absl::Status& status, const v1::Done& done
 
 void LogRun(const Job& job, std::string_view entry, const absl::Status& status,
             const v1::Done& done, double seconds) {
-  LOG(INFO) << "run tenant=" << Quote(job.tenant()) << " workspace=" << Quote(job.workspace())
-            << " entry=" << Quote(entry) << " device=" << Quote(done.device())
-            << " status=" << absl::StatusCodeToString(status.code())
-            << " launches=" << done.launches() << " seconds=" << seconds
-            << " device_seconds=" << done.device_seconds()
-            << (status.ok() ? "" : " error=" + Quote(status.message(), 300));
+  LogEvent("run", {{"tenant", job.tenant()},
+                   {"workspace", job.workspace()},
+                   {"entry", entry},
+                   {"device", done.device()},
+                   {"status", status.code()},
+                   {"launches", static_cast<int64_t>(done.launches())},
+                   {"seconds", seconds},
+                   {"queue_seconds", done.queue_seconds()},
+                   {"compile_seconds", done.compile_seconds()},
+                   {"device_seconds", done.device_seconds()},
+                   {"reason", status.ok() ? std::string() : ReasonOf(status)},
+                   {"error", status.message()}});
 }
 
 absl::StatusOr<Scheduler*> ChooseDevice(const Call& call, std::string_view name) {

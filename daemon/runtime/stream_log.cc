@@ -1,6 +1,6 @@
 #include "daemon/runtime/stream_log.h"
 
-#include "absl/log/log.h"
+#include "daemon/log.h"
 
 namespace kiln::daemon {
 namespace {
@@ -31,9 +31,12 @@ std::optional<Clock::time_point> StreamLog::due() const {
 
 void StreamLog::Flush() {
   if (runs_ == 0) return;
-  LOG(INFO) << "runs tenant=" << Quote(stream_.tenant())
-            << " workspace=" << Quote(stream_.workspace()) << " status=OK count=" << runs_
-            << " launches=" << launches_ << " device_seconds=" << device_seconds_;
+  LogEvent("runs", {{"tenant", stream_.tenant()},
+                    {"workspace", stream_.workspace()},
+                    {"status", absl::StatusCode::kOk},
+                    {"count", static_cast<int64_t>(runs_)},
+                    {"launches", static_cast<int64_t>(launches_)},
+                    {"device_seconds", device_seconds_}});
   runs_ = launches_ = 0;
   device_seconds_ = 0;
 }

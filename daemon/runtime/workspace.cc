@@ -212,11 +212,12 @@ absl::StatusOr<Workspaces::Hold> Workspaces::Find(Job& job) {
   return HoldOpen(job, found->second);
 }
 
-absl::StatusOr<std::shared_ptr<Workspace>> Workspaces::Remove(const Job& job) {
-  KILN_RETURN_IF_ERROR(CheckWorkspaceName(job.workspace()));
+absl::StatusOr<std::shared_ptr<Workspace>> Workspaces::Remove(const std::string& tenant,
+                                                              const std::string& name) {
+  KILN_RETURN_IF_ERROR(CheckWorkspaceName(name));
   const std::scoped_lock lock(mutex_);
-  auto node = open_.extract({job.tenant(), job.workspace()});
-  if (node.empty()) return WorkspaceGone(job.workspace());
+  auto node = open_.extract({tenant, name});
+  if (node.empty()) return WorkspaceGone(name);
   node.mapped()->count_ = {};
   return std::move(node.mapped());
 }

@@ -155,7 +155,8 @@ class Workspaces {
   // `device` matters only if the workspace is not open yet, or is lost: then it starts anew.
   absl::StatusOr<Hold> Open(Job& job, Scheduler& device);
   absl::StatusOr<Hold> Find(Job& job);
-  absl::StatusOr<std::shared_ptr<Workspace>> Remove(const Job& job);
+  absl::StatusOr<std::shared_ptr<Workspace>> Remove(const std::string& tenant,
+                                                    const std::string& name);
   // Gives the lease that is then in force.
   Clock::duration SetLease(Workspace& workspace, std::optional<Clock::duration> lease);
 

@@ -64,8 +64,9 @@ Task<> OpenWorkspace(Call& call, v1::OpenWorkspaceRequest& request,
 
 Task<> CloseWorkspace(Call& call, v1::CloseWorkspaceRequest& /*request*/,
                       v1::CloseWorkspaceResponse& /*response*/) {
-  KILN_CO_ASSIGN_OR_RETURN(const std::shared_ptr<Workspace> workspace,
-                           call.runtime.workspaces().Remove(call.job));
+  KILN_CO_ASSIGN_OR_RETURN(
+      const std::shared_ptr<Workspace> workspace,
+      call.runtime.workspaces().Remove(call.job.tenant(), call.job.workspace()));
   co_return co_await workspace->Close(call.job);
 }
 

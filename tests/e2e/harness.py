@@ -75,6 +75,7 @@ def _load_protos():
 
 _PROTOS = _load_protos()
 array_pb2, pb, error_pb2, ir_pb2 = (_PROTOS[name] for name in ["array", "compute", "error", "ir"])
+admin_pb2 = _PROTOS["admin"]
 SERVICES = [each for file in _PROTOS.values() for each in file.DESCRIPTOR.services_by_name.values()]
 
 
@@ -306,6 +307,8 @@ class Daemon:
         self.token = token
         self.headers = [] if token is None else [("authorization", f"Bearer {token}")]
         self.stub = ComputeServiceStub(self.channel, self.headers)
+        service = admin_pb2.DESCRIPTOR.services_by_name["AdminService"]
+        self.admin = Stub(self.channel, service, self.headers)
 
     def with_token(self, token, channel=None):
         """The same daemon, called with this token or with None."""

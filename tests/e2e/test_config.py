@@ -57,6 +57,7 @@ def check(folder, text, *flags, status, **variables):
         (TENANT + "wieght = 2", 3, 'unknown key "wieght" in [tenants.a], which takes tokens'),
         (TENANT + "listen = '127.0.0.1:1'", 3, 'unknown key "listen" in [tenants.a]'),
         ("[defaults]\nadmin = true", 2, 'unknown key "admin" in [defaults]'),
+        ("[limits]\nmax_connections = 0", 2, "above zero"),
         ("[[tenants]]\nname = 'a'", 1, "[tenants.NAME]"),
         (TENANT + TENANT, 3, "redefine"),
         ("cache_size = '1GB'\ncache-size = '2GB'", 1, "twice"),
@@ -109,6 +110,7 @@ def test_a_mistake_is_told_with_its_line(folder, text, line, message):
 
 def test_files_that_are_no_config(folder):
     assert "save it as UTF-8" in check(folder, TENANT.encode("utf-16"), status=2)
+    assert "1,000 dots" in check(folder, "a." * 10**6 + "a = 1", status=2)
     assert "over 4 MiB" in check(folder, "#" * (5 << 20), status=2)
 
 

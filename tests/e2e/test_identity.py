@@ -257,6 +257,40 @@ def test_a_reload_ends_only_the_calls_whose_token_is_gone(tmp_path):
                 daemon.with_token(token).run(BUMP, x=[1])
 
 
+def test_a_revoked_token_ends_its_execute_streams_even_when_idle(tmp_path):
+    def stream(tenant, **operation):
+        """Gives its replies, once the first has come, and a queue for more operations."""
+        messages = queue.Queue()
+        messages.put(pb.ExecuteRequest(operations=[{"id": 1, **operation}]))
+        replies = daemon.tenant(tenant).workspace().call("Execute", iter(messages.get, None))
+        next(replies)
+        return replies, messages
+
+    create = {"name": "x", "dtype": "DTYPE_I32", "shape": [1]}
+    with Daemon(tmp_path, tenants={"a": {}, "b": {}}) as daemon:
+        kept, more = stream("a", create=create)
+        revoked = [stream("b", create=create), stream("b", run=run_request(SPIN, "spin", x=[0]))]
+        daemon.reload(tenants={"a": {}})
+        for replies, messages in revoked:
+            with fails("UNAUTHENTICATED", reason="CREDENTIALS_REVOKED"):
+                list(replies)
+            messages.put(None)
+        more.put(pb.ExecuteRequest(operations=[{"id": 2, "download": {"name": "x"}}]))
+        more.put(None)
+        assert list(kept)[-1].replies[-1].WhichOneof("kind") == "finished"
+
+
+def test_the_command_ends_when_its_token_is_revoked(tmp_path):
+    with Daemon(tmp_path, tenants={"a": {}}) as daemon:
+        kiln = command.Kiln(tmp_path, daemon.address)
+        kiln.environment["KILN_TOKEN"] = daemon.token
+        with kiln.start("run", kiln.source(SPIN), "spin", "x=[0]") as running:
+            assert running.stdout.readline()
+            daemon.reload(tenants={"b": {}})
+            _, said = running.communicate(timeout=PATIENCE)
+        assert running.returncode == 1 and "revoked" in said
+
+
 def test_a_bad_file_leaves_the_old_settings(tmp_path):
     with Daemon(tmp_path, tenants={"a": {"workspaces": 1}}) as daemon, daemon.workspace():
         good = daemon.config_file.read_text()
