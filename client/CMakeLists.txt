@@ -1,8 +1,8 @@
 add_subdirectory(src/files)
 
 add_library(kiln_client_objects OBJECT
-  src/client.cc src/connection.cc src/dialer.cc src/error.cc src/future.cc src/host_array.cc
-  src/module.cc src/run.cc src/wire.cc)
+  src/admin.cc src/client.cc src/connection.cc src/dialer.cc src/error.cc src/future.cc
+  src/host_array.cc src/module.cc src/run.cc src/wire.cc)
 target_sources(kiln_client_objects PRIVATE
   src/collector.cc src/link.cc src/pending.cc src/pipeline.cc src/request.cc src/resident.cc)
 target_sources(kiln_client_objects PRIVATE src/bulk.cc src/convoy.cc src/slice.cc src/transfer.cc)
@@ -28,8 +28,8 @@ set_target_properties(kiln_client PROPERTIES OUTPUT_NAME kiln
 # The command has the library's objects built in. The frontend needs the protos too, and protobuf
 # refuses a process that holds two copies of them.
 add_executable(kiln
-  cli/arguments.cc cli/commands.cc cli/console.cc cli/format.cc cli/identity.cc cli/local_daemon.cc cli/main.cc
-  cli/outputs.cc cli/session.cc cli/source.cc)
+  cli/admin.cc cli/arguments.cc cli/commands.cc cli/console.cc cli/format.cc cli/identity.cc
+  cli/local_daemon.cc cli/main.cc cli/outputs.cc cli/session.cc cli/source.cc)
 target_link_libraries(kiln PRIVATE kiln_client_objects kiln_frontend absl::log_globals absl::time)
 target_sources(kiln PRIVATE
   cli/inputs.cc cli/progress.cc cli/put.cc cli/run.cc cli/table.cc cli/top.cc cli/workspace.cc)

@@ -50,9 +50,10 @@ void MakeToken(const TokenRequest& request) {
     return;
   }
   Print(*token + "\n");
-  Note(absl::StrCat("the token is shown only this once. Add these lines to the daemon's config "
-                    "file, or the hash to the tenant's list if it has one, and reload:\n",
-                    lines));
+  Note(
+      absl::StrCat("the token is shown only this once. Add these lines to the daemon's config "
+                   "file, or the hash to the tenant's list if it has one, and reload:\n",
+                   lines));
 }
 
 }  // namespace
@@ -67,7 +68,12 @@ void AddCredentialOptions(CLI::App& command, Credentials& typed) {
   add("--key", typed.key_file, "The key of that certificate ($KILN_KEY)");
   add("--server-name", typed.server_name, "The name in the daemon's certificate, if not its host")
       ->type_name("NAME");
-  command.add_flag("--tls,!--plaintext", typed.tls, "Whether to use TLS ($KILN_TLS)")
+  command.add_flag_callback(
+             "--tls", [&typed] { typed.tls = true; }, "Use TLS ($KILN_TLS=1)")
+      ->group("Credentials");
+  command
+      .add_flag_callback(
+          "--plaintext", [&typed] { typed.tls = false; }, "Use no TLS ($KILN_TLS=0)")
       ->group("Credentials");
   // The message for an unknown option would repeat the token.
   command

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "absl/log/globals.h"
+#include "client/cli/admin.h"
 #include "client/cli/commands.h"
 #include "client/cli/console.h"
 #include "client/cli/generate.h"
@@ -215,6 +216,9 @@ void Dispatch(int argc, char** argv, std::stop_token stop) {
   // These may come before the command too.
   AddDaemonOptions(app, options);
   DefineCommands(app, options);
+  CLI::App& admin = *app.add_subcommand("admin", "See and stop the work of all tenants");
+  AddDaemonOptions(admin, options);
+  DefineAdminCommands(admin, options);
   DefineTokenCommand(app);
   try {
     app.parse(argc, argv);

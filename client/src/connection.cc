@@ -267,6 +267,11 @@ std::shared_ptr<Link> Connection::MakeLink(Link::Listener& listener, bool again,
   return Link::Make(stubs.channel, workspace_, explain, listener);
 }
 
+void Connection::Invoke(absl::FunctionRef<Sender> send, const Limits& limits) {
+  Call call(*this, limits);
+  call.Require(send(stubs_->channel, call.context()));
+}
+
 v1::ListDevicesResponse Connection::ListDevices(const Limits& limits) {
   pipeline_->AwaitDeletions(limits);
   Call call(*this, limits);

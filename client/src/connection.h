@@ -18,6 +18,10 @@
 #include "kiln/client.h"
 #include "kiln/v1/compute.pb.h"
 
+namespace grpc {
+class ClientContext;
+}
+
 namespace kiln::internal {
 
 class Pipeline;
@@ -59,6 +63,10 @@ class Connection {
   // workspace, and if that had been open and was gone, says in `loss` how it was told so.
   std::shared_ptr<Link> MakeLink(Link::Listener& listener, bool again, const Limits* limits,
                                  std::string& loss);
+
+  // For a unary call of another service, which `send` makes.
+  using Sender = grpc::Status(const std::shared_ptr<grpc::Channel>&, grpc::ClientContext*);
+  void Invoke(absl::FunctionRef<Sender> send, const Limits& limits);
 
   v1::ListDevicesResponse ListDevices(const Limits& limits);
   v1::GetActivityResponse GetActivity(const Limits& limits);

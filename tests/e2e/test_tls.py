@@ -4,6 +4,7 @@ import os
 import subprocess
 
 import command
+import numpy as np
 import pytest
 from certificates import EXPIRED, Authority
 from harness import ROOT, Daemon, fails, run_request
@@ -89,6 +90,15 @@ def test_the_command_and_the_script(secure, folder, ca, alice):
         assert "[12, 24, 36]" in kiln("run", command.SAXPY, *command.SAXPY_ARGUMENTS).stdout
         line = [ROOT / "examples/grpcurl.sh", secure.address]
         assert b"33" in subprocess.check_output(line, env=os.environ | variables)
+
+
+def test_the_connections_of_a_large_transfer_have_the_credentials_too(secure, folder):
+    kiln = command.Kiln(folder, secure.address)
+    kiln.environment |= {"KILN_CA": "ca.pem", "KILN_TOKEN": secure.token}
+    large = np.arange(10 << 20, dtype=np.int32)
+    kiln("put", "--workspace", "w", kiln.save("large.npy", large))
+    kiln("get", "--workspace", "w", "large=back.npy")
+    assert np.array_equal(kiln.load("back.npy"), large)
 
 
 def test_the_usual_mistakes_are_named(secure, daemon, folder, ca, rogue, alice):

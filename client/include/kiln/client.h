@@ -25,6 +25,7 @@
 namespace kiln {
 
 namespace internal {
+class Admin;
 class Connection;
 struct LoadedModules;
 
@@ -195,6 +196,8 @@ class KILN_API Client {
   void Wait(const CallOptions& options = {}) const;
 
  private:
+  friend internal::Admin;
+
   static std::shared_ptr<internal::LoadedModules> NoModules();
 
   std::shared_ptr<internal::Connection> connection_;
