@@ -28,6 +28,10 @@ dependencies:
   - libpng=1.6.59
   - libjpeg-turbo=3.2.0
   - libzip=1.12.1
+  - indicators=2.3
+  # The GPT-2 example
+  - nlohmann_json=3.12.0
+  - pcre2=10.47
   # Tests
   - gtest=1.18.0
   - vulkan-validation-layers=1.4.341.0
@@ -39,5 +43,7 @@ dependencies:
   - scipy=1.17.1
   - pillow=12.3.0
   - safetensors=0.8.0
+  - huggingface_hub=1.32.0
+  - tokenizers=0.23.1
   - grpcio=1.83.1
   - protobuf=7.35.1
