@@ -1,3 +1,4 @@
+add_subdirectory(src/dsl)
 add_subdirectory(src/files)
 
 add_library(kiln_client_objects OBJECT
@@ -16,7 +17,7 @@ target_link_libraries(kiln_client_objects INTERFACE kiln_files $<TARGET_OBJECTS:
 
 add_library(kiln_client SHARED)
 add_library(kiln::client ALIAS kiln_client)
-target_link_libraries(kiln_client PRIVATE kiln_client_objects)
+target_link_libraries(kiln_client PRIVATE kiln_client_objects kiln_dsl)
 target_include_directories(kiln_client PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
 # A linker with a sysroot, as conda-forge's is, does not follow the library's own run path.
 target_link_options(kiln_client

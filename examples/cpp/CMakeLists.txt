@@ -11,3 +11,6 @@ endif()
 
 add_executable(typed_blur typed_blur.cc)
 kiln_add_module(typed_blur blur.kiln)
+
+add_executable(heat heat.cc)
+target_link_libraries(heat PRIVATE kiln::client)

@@ -177,6 +177,16 @@ def test_the_example(daemon):
     check_the_example(call(BIN / "typed_blur", daemon.address, env=None, timeout=PATIENCE))
 
 
+def check_the_dsl_example(output):
+    # The four rotations of the plate add up to one with every edge hot.
+    assert output.endswith(" sweeps\nthe middle is at 25 degrees\n"), output
+
+
+def test_the_dsl_example(daemon):
+    check_the_dsl_example(call(BIN / "heat", daemon.address, env=None, timeout=PATIENCE))
+    assert "\ngraph settle(u: mut [n, n2]f32, tolerance: f32) {\n" in call(BIN / "heat", "--print")
+
+
 @pytest.mark.slow
 def test_after_a_clone_and_make_install(daemon, tmp_path):
     """Builds the last commit afresh, with this checkout's toolchain and ccache."""
@@ -196,3 +206,4 @@ def test_after_a_clone_and_make_install(daemon, tmp_path):
     build = configure(prefix / "share/kiln/examples/cpp", tmp_path / "examples", prefix)
     make(build, "all")
     check_the_example(call(build / "typed_blur", daemon.address, timeout=PATIENCE))
+    check_the_dsl_example(call(build / "heat", daemon.address, timeout=PATIENCE))

@@ -15,3 +15,9 @@ kiln_test(client_test SOURCES client_test.cc pipeline_test.cc LINK kiln::client)
 add_dependencies(client_test kilnd)
 kiln_test(transfer_test SOURCES transfer_test.cc LINK kiln::client)
 add_dependencies(transfer_test kilnd)
+
+# Kernels in C++
+kiln_test(dsl_test
+  SOURCES dsl/builtins_test.cc dsl/calls_test.cc dsl/errors_test.cc dsl/semantics_test.cc
+  LINK kiln::client)
+add_dependencies(dsl_test kilnd)

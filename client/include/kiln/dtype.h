@@ -67,6 +67,18 @@ constexpr Dtype DtypeOf() {
 // Holds a value of any dtype exactly.
 using Scalar = std::variant<bool, int64_t, uint64_t, double>;
 
+template <typename T>
+  requires std::is_arithmetic_v<T>
+constexpr Scalar ToScalar(T number) {
+  if constexpr (std::same_as<T, bool>) {
+    return number;
+  } else if constexpr (std::floating_point<T>) {
+    return static_cast<double>(number);
+  } else {
+    return std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>{number};
+  }
+}
+
 // The shortest text that reads back as the same value of `dtype`.
 KILN_API std::string ToString(const Scalar& value, Dtype dtype = Dtype::kF64);
 

@@ -1,7 +1,6 @@
 // The arguments of a run.
 #pragma once
 
-#include <concepts>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -37,7 +36,7 @@ class Argument {
   // NOLINTBEGIN(google-explicit-constructor)
   template <typename T>
     requires std::is_arithmetic_v<T>
-  Argument(T number) : variant_(Widen(number)) {}
+  Argument(T number) : variant_(ToScalar(number)) {}
   Argument(Scalar scalar) : variant_(scalar) {}
   Argument(Literal literal) : variant_(std::move(literal)) {}
   Argument(HostArray array) : variant_(std::move(array)) {}
@@ -48,17 +47,6 @@ class Argument {
   const Variant& variant() const { return variant_; }
 
  private:
-  template <typename T>
-  static Scalar Widen(T number) {
-    if constexpr (std::same_as<T, bool>) {
-      return number;
-    } else if constexpr (std::floating_point<T>) {
-      return static_cast<double>(number);
-    } else {
-      return std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>{number};
-    }
-  }
-
   Variant variant_;
 };
 
