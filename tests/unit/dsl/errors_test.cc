@@ -24,7 +24,7 @@ void Refused(const std::string& text, const Body& body,
 TEST_F(DslTest, TracingRefusesMistakes) {
   // clang-format off
   Refused("300 does not fit u8", [](X x) { Cast<uint8_t>(x[0]) + 300; });
-  Refused("-1 does not fit u32", [](X x) { Cast<uint32_t>(x[0]) < -1; });
+  Refused("-1 does not fit u32", [](X x) { Cast<uint32_t>(x[0]) + -1; });
   Refused("does not fit f32", [](X x) { Max(Cast<float>(x[0]), 1e39); });
   Refused("does not fit f16", [](X x) { Cast<Float16>(x[0]) * 65520; });
   Refused("has no axis 1", [](X x) { x.shape(1); });
