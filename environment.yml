@@ -30,7 +30,6 @@ dependencies:
   - libzip=1.12.1
   - indicators=2.3
   # The GPT-2 example
-  - nlohmann_json=3.12.0
   - pcre2=10.47
   # Tests
   - gtest=1.18.0
