@@ -28,7 +28,6 @@ dependencies:
   - libpng=1.6.59
   - libjpeg-turbo=3.2.0
   - libzip=1.12.1
-  - indicators=2.3
   # The GPT-2 example
   - pcre2=10.47
   # Tests
