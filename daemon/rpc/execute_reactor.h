@@ -19,12 +19,11 @@ class ExecuteReactor : public Reactor<grpc::ServerBidiReactor<grpc::ByteBuffer, 
   void OnReadDone(bool ok) override {
     // A stream that was broken off must not pass for one that has ended.
     if (!ok && context().IsCancelled()) OnCancel();
-    if (const absl::Status status = ok ? Decode(request_, message_) : absl::OkStatus();
-        !status.ok()) {
-      job().Cancel(status);
-    }
+    const bool large = ok && request_.Length() > kInlineBytes;
+    if (ok) Require(large ? Hold(request_.Length()) : Decode(request_, message_));
+    unparsed_ = large;
     input_ = ok ? Input::kMessage : Input::kEnd;
-    job().Resume();
+    large ? job().Wake() : job().Resume();
   }
 
   void OnWriteDone(bool ok) override {
@@ -32,11 +31,21 @@ class ExecuteReactor : public Reactor<grpc::ServerBidiReactor<grpc::ByteBuffer, 
       broken_ = true;
       OnCancel();
     }
+    response_.Clear();
     writing_ = false;
     job().Resume();
   }
 
  private:
+  // A larger message could take seconds to parse, and gRPC's threads serve every client.
+  static constexpr size_t kInlineBytes = size_t{1} << 20;
+
+  // Cancels the stream if it is a failure.
+  bool Require(const absl::Status& status) {
+    if (!status.ok()) job().Cancel(status);
+    return status.ok();
+  }
+
   Task<> Serve(Call& call) override {
     StartRead(&request_);
     co_return co_await Execute(call, *this);
@@ -45,6 +54,7 @@ class ExecuteReactor : public Reactor<grpc::ServerBidiReactor<grpc::ByteBuffer, 
   Input Read(v1::ExecuteRequest& message, Charge& memory) override {
     const Input input = input_;
     if (input != Input::kMessage) return input;
+    if (unparsed_ && !Require(Decode(request_, message_))) return Input::kNothing;
     message.Swap(&message_);
     memory = TakeRequestCharge();
     input_ = Input::kNothing;
@@ -60,12 +70,7 @@ class ExecuteReactor : public Reactor<grpc::ServerBidiReactor<grpc::ByteBuffer, 
   }
 
   void Write(const v1::ExecuteResponse& message) override {
-    if (broken_) return;
-    response_.Clear();
-    if (const absl::Status status = Encode(message, response_); !status.ok()) {
-      job().Cancel(status);
-      return;
-    }
+    if (broken_ || !Require(Encode(message, response_))) return;
     write_started_ = Clock::now();
     writing_ = true;
     StartWrite(&response_);
@@ -85,6 +90,7 @@ class ExecuteReactor : public Reactor<grpc::ServerBidiReactor<grpc::ByteBuffer, 
 
   grpc::ByteBuffer request_;
   v1::ExecuteRequest message_;
+  bool unparsed_ = false;
   std::atomic<Input> input_ = Input::kNothing;
 
   grpc::ByteBuffer response_;

@@ -80,19 +80,28 @@ class Reactor : public Base {
   }
 
  protected:
+  // What any call is taken to hold, its small responses included.
+  static constexpr int64_t kCallBytes = 128 << 10;
+
   Job& job() const { return *job_; }
   grpc::CallbackServerContext& context() const { return context_; }
 
   Allowance& host_memory() const { return job_->owner().quota(Quota::kHostMemory); }
 
-  // What it takes counts against the tenant until the next message is decoded or the call ends.
+  // The bytes count against the tenant until this is called again or the call ends.
+  absl::Status Hold(int64_t bytes) {
+    message_charge_ = {};
+    KILN_ASSIGN_OR_RETURN(message_charge_, host_memory().Take(bytes));
+    return absl::OkStatus();
+  }
+
+  // What the message takes is held.
   template <typename Message>
   absl::Status Decode(grpc::ByteBuffer& bytes, Message& message) {
-    request_charge_ = {};
     Allowance& unparsed = serving_.runtime.caps().requests;
     const int64_t size = ParsedSize(bytes, *Message::descriptor(), unparsed.limit());
     KILN_ASSIGN_OR_RETURN(const Charge parsing, unparsed.Take(size));
-    KILN_ASSIGN_OR_RETURN(request_charge_, host_memory().Take(size));
+    KILN_RETURN_IF_ERROR(Hold(size));
     if (grpc::SerializationTraits<Message>::Deserialize(&bytes, &message).ok()) {
       return absl::OkStatus();
     }
@@ -100,7 +109,7 @@ class Reactor : public Base {
                    ": it is cut short, is nested too deeply or has text that is not UTF-8");
   }
 
-  Charge TakeRequestCharge() { return std::move(request_charge_); }
+  Charge TakeRequestCharge() { return std::move(message_charge_); }
 
   // Cancels the job if the client has done nothing for too long. True if so.
   bool CancelIfStalled(Clock::time_point since, std::string_view activity) const {
@@ -111,9 +120,6 @@ class Reactor : public Base {
   }
 
  private:
-  // What any call is taken to hold, its small responses included.
-  static constexpr int64_t kCallBytes = 128 << 10;
-
   absl::Status Admit() {
     // An admin must be able to reach a daemon that is full.
     if (!pass_.caller().admin) {
@@ -133,7 +139,7 @@ class Reactor : public Base {
   std::shared_ptr<Job> job_;
   Connections::Seat seat_;
   Charge call_charge_;
-  Charge request_charge_;
+  Charge message_charge_;
 };
 
 template <typename Request, typename Response>
@@ -154,6 +160,10 @@ class UnaryReactor : public Reactor<grpc::ServerUnaryReactor> {
     Response response;
     KILN_CO_RETURN_IF_ERROR(Decode(request_, request));
     KILN_CO_RETURN_IF_ERROR(co_await handler_(call, request, response));
+    // It stays with gRPC for as long as the client does not read.
+    if (const size_t bytes = response.ByteSizeLong(); bytes > kCallBytes / 2) {
+      KILN_CO_RETURN_IF_ERROR(Hold(bytes));
+    }
     co_return Encode(response, response_);
   }
 

@@ -37,6 +37,9 @@ class Charge {
     if (used_ != nullptr) *used_ -= amount_;
   }
 
+  // For one that came from `Overdraw`.
+  void Resize(int64_t amount) { *used_ += amount - std::exchange(amount_, amount); }
+
  private:
   friend class Allowance;
   Charge(std::atomic<int64_t>& used, int64_t amount) : used_(&used), amount_(amount) {}
@@ -60,6 +63,11 @@ class Allowance {
 
   bool HasRoom(int64_t amount) const { return amount <= limit_ - used_; }
   absl::StatusOr<Charge> Take(int64_t amount);
+  // For what it is too late to refuse. It may pass the limit, and then all else is refused.
+  Charge Overdraw(int64_t amount) {
+    used_ += amount;
+    return {used_, amount};
+  }
   // Counts a refusal of something that would have brought the use to `needed`, and words it.
   absl::Status Refuse(int64_t needed);
 

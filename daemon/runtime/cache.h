@@ -22,7 +22,8 @@ namespace kiln::daemon {
 
 // Keeps the most recently used values, up to a sum of `Value::bytes`. Room is made at the cost of
 // the tenant that has most. Each value is made once, on a thread of `pool`, however many jobs ask
-// for it meanwhile. Failures are not kept. No two tenants may use one key.
+// for it meanwhile. Failures are not kept. No two tenants may use one key. A value that is dropped
+// while in use counts as its tenant's host memory from then on.
 template <typename Value>
 class Cache {
  public:
@@ -101,7 +102,7 @@ class Cache {
     const std::scoped_lock lock(mutex_);
     for (auto& [tenant, shelf] : shelves_) {
       for (auto entry = shelf.entries.begin(); entry != shelf.entries.end();) {
-        if (const auto each = entry++; each->first.starts_with(prefix)) Evict(shelf, each);
+        if (const auto each = entry++; each->key.starts_with(prefix)) Evict(shelf, each);
       }
     }
   }
@@ -118,7 +119,13 @@ class Cache {
     std::vector<std::weak_ptr<Job>> waiters;
     std::optional<Result> result;
   };
-  using Entries = std::list<std::pair<std::string, Pointer>>;
+  struct Entry {
+    std::string key;
+    Pointer value;
+    // Of host memory. It ends with the value.
+    Charge* uncached = nullptr;
+  };
+  using Entries = std::list<Entry>;
 
   // One tenant's values. The most recently used is first.
   struct Shelf {
@@ -131,13 +138,15 @@ class Cache {
     if (found == index_.end()) return nullptr;
     const auto [shelf, entry] = found->second;
     shelf->entries.splice(shelf->entries.begin(), shelf->entries, entry);
-    return entry->second;
+    return entry->value;
   }
 
   Entries Evict(Shelf& shelf, Entries::iterator entry) {
-    bytes_ -= entry->second->bytes;
-    shelf.bytes -= entry->second->bytes;
-    index_.erase(entry->first);
+    const size_t bytes = entry->value->bytes;
+    bytes_ -= bytes;
+    shelf.bytes -= bytes;
+    if (entry->value.use_count() > 1) entry->uncached->Resize(bytes);
+    index_.erase(entry->key);
     Entries evicted;
     evicted.splice(evicted.end(), shelf.entries, entry);
     return evicted;
@@ -153,7 +162,7 @@ class Cache {
         if (&counted_(*other) != &allowance || (fullest && fullest->bytes > shelf.bytes)) continue;
         const auto unused =
             std::find_if(shelf.entries.rbegin(), shelf.entries.rend(),
-                         [](const auto& entry) { return entry.second.use_count() == 1; });
+                         [](const auto& entry) { return entry.value.use_count() == 1; });
         if (unused == shelf.entries.rend()) continue;
         fullest = &shelf;
         oldest = std::prev(unused.base());
@@ -162,6 +171,26 @@ class Cache {
       Evict(*fullest, oldest);
     }
     return true;
+  }
+
+  Pointer Shelve(Order& order, Pointer value, Entries& evicted) {
+    auto memory = std::make_unique<Charge>(order.tenant.quota(Quota::kHostMemory).Overdraw(0));
+    Charge* const uncached = memory.get();
+    value = Accompany(std::move(value), std::pair(std::move(order.count), std::move(memory)));
+    Shelf& shelf = shelves_[&order.tenant];
+    shelf.entries.push_front({order.key, value, uncached});
+    index_[order.key] = {&shelf, shelf.entries.begin()};
+    bytes_ += value->bytes;
+    shelf.bytes += value->bytes;
+    while (bytes_ > capacity_) {
+      Shelf& fullest = std::ranges::max_element(shelves_, {}, [](const auto& each) {
+                         return each.second.bytes;
+                       })->second;
+      // The new value stays until the next one comes, and takes nothing from those who have less.
+      if (&fullest == &shelf && shelf.entries.size() == 1) break;
+      evicted.splice(evicted.end(), Evict(fullest, std::prev(fullest.entries.end())));
+    }
+    return value;
   }
 
   void Fill(Order& order) {
@@ -198,19 +227,7 @@ class Cache {
     // Declared before the lock, so that they are freed after it is released.
     Entries evicted;
     const std::scoped_lock lock(mutex_);
-    if (result.ok()) {
-      while (bytes_ > 0 && bytes_ + (*result)->bytes > capacity_) {
-        Shelf& fullest = std::ranges::max_element(shelves_, {}, [](const auto& each) {
-                           return each.second.bytes;
-                         })->second;
-        evicted.splice(evicted.end(), Evict(fullest, std::prev(fullest.entries.end())));
-      }
-      result = Accompany(*std::move(result), std::move(order.count));
-      Shelf& shelf = shelves_[&order.tenant];
-      bytes_ += (*result)->bytes;
-      shelf.bytes += (*result)->bytes;
-      index_[key] = {&shelf, shelf.entries.emplace(shelf.entries.begin(), key, *result)};
-    }
+    if (result.ok()) result = Shelve(order, *std::move(result), evicted);
     order.compiling.reset();
     order.count = {};
     orders_.erase(key);

@@ -29,7 +29,7 @@ constexpr size_t kTrackedArrays = 1 << 17;
 constexpr int64_t kOperationBytes = 8 << 10;
 // Of those that have started and have more to record.
 constexpr int kRunningOperations = 8;
-// How many are started between two looks at the device and the client.
+// The most that are started between two looks at the device and the client.
 constexpr int kStartsARound = 256;
 constexpr size_t kMemos = 64;
 constexpr auto kStreamSlice = std::chrono::milliseconds(4);
@@ -42,8 +42,10 @@ class Pipeline : private Operation::Host {
         job_(call.job),
         workspace_(**call.workspace),
         exchange_(exchange),
+        host_memory_(job_.owner().quota(Quota::kHostMemory)),
         batcher_(job_, workspace_.scheduler()),
-        outbox_(exchange),
+        outbox_(exchange, host_memory_),
+        precedence_(host_memory_),
         log_(job_) {}
 
   Task<> Run() {
@@ -125,16 +127,20 @@ class Pipeline : private Operation::Host {
     if (ended_ && resolving_ != nullptr) resolving_->SupplyModule(nullptr);
     for (Open* operation : std::exchange(unclaimed_, {})) Offer(*operation);
     int starts = 0;
-    while (starts < kStartsARound && !batcher_.backed_up() && (StartNext() || AdmitNext()))
-      ++starts;
-    if (starts < kStartsARound) batcher_.Flush();
+    // Each may take a slice of its own, while the device waits for this stream to take its turn.
+    const Clock::time_point end = Clock::now() + kStreamSlice;
+    bool cut_short = false;
+    while (!cut_short && !batcher_.backed_up() && (StartNext() || AdmitNext())) {
+      cut_short = ++starts == kStartsARound || Clock::now() >= end;
+    }
+    if (!cut_short) batcher_.Flush();
     outbox_.Flush();
     return moved || starts > 0;
   }
 
   void Rest(bool resting) {
-    // They would keep programs from leaving the cache.
-    if (resting) memos_.clear();
+    // They would keep programs from leaving the cache, and a lost device from closing.
+    if (resting || job_.cancelled()) memos_.clear();
     if (std::exchange(resting_, resting) != resting) call_.runtime.SetResting(job_, resting);
   }
 
@@ -185,17 +191,20 @@ class Pipeline : private Operation::Host {
       if (operation.request().has_timeout()) SetDeadline(operation);
       arrivals_.push_back({id, &operation});
       operation.message = message;
-      if (const absl::Status status = Count(operation); !status.ok()) operation.Cancel(status);
+      if (const absl::Status status = Count(operation); !status.ok()) {
+        // It keeps its place all the same.
+        operation.memory = host_memory_.Overdraw(kOperationBytes);
+        operation.Cancel(status);
+      }
     }
   }
 
   // A stream counts as one run while it has anything to do.
   absl::Status Count(Open& operation) {
-    Tenant& tenant = job_.owner();
     if (!run_) {
-      KILN_ASSIGN_OR_RETURN(run_, tenant.quota(Quota::kRuns).Take(1));
+      KILN_ASSIGN_OR_RETURN(run_, job_.owner().quota(Quota::kRuns).Take(1));
     }
-    KILN_ASSIGN_OR_RETURN(operation.memory, tenant.quota(Quota::kHostMemory).Take(kOperationBytes));
+    KILN_ASSIGN_OR_RETURN(operation.memory, host_memory_.Take(kOperationBytes));
     return absl::OkStatus();
   }
 
@@ -312,6 +321,7 @@ class Pipeline : private Operation::Host {
   Job& job_;
   Workspace& workspace_;
   Exchange& exchange_;
+  Allowance& host_memory_;
   Batcher batcher_;
   Outbox outbox_;
   Precedence precedence_;

@@ -20,6 +20,7 @@ void Outbox::Add(std::unique_ptr<v1::Reply> reply) {
   messages_.back().response.mutable_replies()->AddAllocated(reply.release());
   messages_.back().bytes += bytes;
   bytes_ += bytes;
+  unread_.Resize(bytes_ + written_bytes_);
 }
 
 Task<> Outbox::Send(Job& job, std::unique_ptr<v1::Reply> reply) {
@@ -29,20 +30,21 @@ Task<> Outbox::Send(Job& job, std::unique_ptr<v1::Reply> reply) {
     if (std::ranges::find(senders_, self) == senders_.end()) senders_.push_back(self);
     return false;
   }));
-  KILN_CO_ASSIGN_OR_RETURN(Charge unread,
-                           job.owner().quota(Quota::kHostMemory).Take(reply->ByteSizeLong()));
+  KILN_CO_RETURN_IF_ERROR(host_memory_.Take(reply->ByteSizeLong()).status());
   Add(std::move(reply));
-  messages_.back().unread.push_back(std::move(unread));
   co_return absl::OkStatus();
 }
 
 void Outbox::Flush() {
+  if (!exchange_.Writing()) written_bytes_ = 0;
   while (!messages_.empty() && !exchange_.Writing()) {
     exchange_.Write(messages_.front().response);
-    bytes_ -= messages_.front().bytes;
+    written_bytes_ = messages_.front().bytes;
+    bytes_ -= written_bytes_;
     messages_.pop_front();
     for (const std::shared_ptr<Job>& sender : std::exchange(senders_, {})) sender->Wake();
   }
+  unread_.Resize(bytes_ + written_bytes_);
 }
 
 }  // namespace kiln::daemon

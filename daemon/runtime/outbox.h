@@ -13,7 +13,8 @@ namespace kiln::daemon {
 // go together in the next.
 class Outbox {
  public:
-  explicit Outbox(Exchange& exchange) : exchange_(exchange) {}
+  Outbox(Exchange& exchange, Allowance& host_memory)
+      : exchange_(exchange), host_memory_(host_memory), unread_(host_memory.Overdraw(0)) {}
 
   size_t bytes() const { return bytes_; }
   bool idle() { return messages_.empty() && !exchange_.Writing(); }
@@ -29,12 +30,15 @@ class Outbox {
   struct Message {
     v1::ExecuteResponse response;
     size_t bytes = 0;
-    std::vector<Charge> unread;
   };
 
   Exchange& exchange_;
+  Allowance& host_memory_;
   std::deque<Message> messages_;
   size_t bytes_ = 0;
+  // Of the message that is being written.
+  size_t written_bytes_ = 0;
+  Charge unread_;
   std::vector<std::shared_ptr<Job>> senders_;
 };
 

@@ -5,6 +5,9 @@
 namespace kiln::daemon {
 namespace {
 
+// About what the record of a failure takes beside its text.
+constexpr size_t kRecordBytes = 512;
+
 void Inherit(Step& step, const ArrayUse& use, const Cause& cause) {
   if (step.cause && step.cause->id <= cause.id) return;
   step.cause = cause;
@@ -76,10 +79,13 @@ void Precedence::Conclude(Step& step, const std::optional<Cause>& failure, Visit
       if (failure && !step.acknowledged) {
         users.failed = step.id;
         users.cause = *failure;
+        users.memory = host_memory_.Overdraw(kRecordBytes + use.name.size() +
+                                             failure->status.message().size());
       }
     }
     if (users.writer == nullptr && users.readers.empty() && users.failed == 0) arrays_.erase(found);
   }
+  Shrink();
 }
 
 void Precedence::Acknowledge(uint64_t id, absl::FunctionRef<bool(const std::string&)> exists) {
@@ -87,8 +93,14 @@ void Precedence::Acknowledge(uint64_t id, absl::FunctionRef<bool(const std::stri
     const auto here = entry++;
     if (here->second.failed != id || !exists(here->first)) continue;
     here->second.failed = 0;
+    here->second.memory = {};
     if (here->second.readers.empty()) arrays_.erase(here);
   }
+  Shrink();
+}
+
+void Precedence::Shrink() {
+  if (arrays_.capacity() > 512 + 16 * arrays_.size()) arrays_.rehash(0);
 }
 
 }  // namespace kiln::daemon

@@ -11,6 +11,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "daemon/runtime/allowance.h"
 
 namespace kiln::daemon {
 
@@ -63,6 +64,9 @@ class Precedence {
  public:
   using Visit = absl::FunctionRef<void(Step&)>;
 
+  // What failures leave behind counts against `host_memory`.
+  explicit Precedence(Allowance& host_memory) : host_memory_(host_memory) {}
+
   // How many arrays are in use, or are remembered as left behind by a failure.
   size_t size() const { return arrays_.size(); }
 
@@ -83,11 +87,16 @@ class Precedence {
     // The id of the last writer and why, if it has failed.
     uint64_t failed = 0;
     Cause cause;
+    Charge memory;
   };
 
   static void Follow(Step& earlier, Step& step, const ArrayUse* use);
   static void PassOn(const Step& recorded, const Step::Follower& follower);
 
+  // Gives back the room of a table that has become far too large.
+  void Shrink();
+
+  Allowance& host_memory_;
   absl::flat_hash_map<std::string, Users> arrays_;
 };
 

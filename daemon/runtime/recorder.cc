@@ -71,7 +71,7 @@ Task<absl::StatusOr<Storage>> Recorder::Allocate(std::string_view name, ir::DTyp
   auto buffer = scheduler_.Allocate(job_.owner(), storage.bytes());
   if (absl::IsResourceExhausted(buffer.status()) && (!released_.empty() || lane_ != nullptr)) {
     KILN_CO_RETURN_IF_ERROR(co_await Drain());
-    if (lane_ != nullptr) KILN_CO_RETURN_IF_ERROR(co_await lane_->AwaitEarlier());
+    if (lane_ != nullptr && awaits_memory_) KILN_CO_RETURN_IF_ERROR(co_await lane_->AwaitEarlier());
     buffer = scheduler_.Allocate(job_.owner(), storage.bytes());
   }
   if (!buffer.ok()) {

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
@@ -57,6 +58,9 @@ class Recorder {
 
   // From now on new memory is zeroed, unless it holds only what this workspace's jobs wrote.
   void HideOthersData(uint64_t workspace);
+  // Whether a pipeline's operation that finds no memory waits for earlier ones to free some, as it
+  // does at first. Gives what was set before.
+  bool SetAwaitsMemory(bool awaits) { return std::exchange(awaits_memory_, awaits); }
   // It holds zeros or the tenant's own data, once the open batch has run. `name` is for messages.
   Task<absl::StatusOr<Storage>> Allocate(std::string_view name, ir::DType dtype,
                                          std::span<const int64_t> shape);
@@ -151,6 +155,7 @@ class Recorder {
   const Account account_;
   const int64_t transfer_limit_;
   uint64_t owner_;
+  bool awaits_memory_ = true;
 
   std::vector<backend::Command> commands_;
   Batch open_;

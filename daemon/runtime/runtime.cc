@@ -138,8 +138,11 @@ void Runtime::Tick(const std::stop_token& stop) {
       lock.unlock();
       malloc_trim(0);
       lock.lock();
-      // A wait until the end of time overflows, and returns at once.
-      const Clock::time_point end = std::min(next_expiry, Clock::now() + std::chrono::hours(24));
+      // A lease that an idle stream holds may always be about to end. A wait until the end of time
+      // overflows, and returns at once.
+      const Clock::time_point now = Clock::now();
+      const Clock::time_point end =
+          std::clamp(next_expiry, now + kTick, now + std::chrono::hours(24));
       idle_.wait_until(lock, stop, end, [&] { return quiet_ticks_ == 0; });
       continue;
     }

@@ -13,6 +13,7 @@ Runner::Runner(Runner& parent, std::span<const Tuner::StandIn> stand_ins)
                 std::make_shared<LaunchMemo>(plan_), interpreter_, recorder_),
       tuner_(parent.tuner_) {
   launcher_.CountNothing();
+  recorder_.SetAwaitsMemory(false);
   for (const Tuner::StandIn& stand_in : stand_ins) {
     interpreter_.Replace(stand_in.original, stand_in.copy);
   }
@@ -22,7 +23,10 @@ Task<> Runner::Tune(const ir::Instruction& instruction) {
   const auto run_trial = [&](Race::Trial trial, std::span<const Tuner::StandIn> stand_ins,
                              Tuner::Timing& timing) { return RunTrial(trial, stand_ins, timing); };
   const Tuner::Caller caller = {instruction, interpreter_, recorder_, run_trial};
+  // An earlier operation may be waiting for the winner that this one is to find.
+  const bool awaited = recorder_.SetAwaitsMemory(false);
   KILN_CO_ASSIGN_OR_RETURN(const size_t candidate, co_await tuner_->Choose(caller));
+  recorder_.SetAwaitsMemory(awaited);
   interpreter_.Enter(candidate);
   co_return absl::OkStatus();
 }

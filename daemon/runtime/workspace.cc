@@ -109,7 +109,9 @@ Workspace::Claim::~Claim() {
     if (ConflictsWith(**later) && --(*later)->blockers_ == 0) (*later)->job_.Wake();
   }
   if (--workspace_.claimants_[&job_] == 0) workspace_.claimants_.erase(&job_);
-  if (workspace_.closer_ != nullptr) workspace_.closer_->Wake();
+  if (workspace_.closer_ == nullptr || !claims.empty()) return;
+  workspace_.Clear();
+  workspace_.closer_->Wake();
 }
 
 Task<> Workspace::Claim::Wait() {
@@ -144,9 +146,15 @@ std::shared_ptr<Array> Workspace::Replace(const std::string& name, std::shared_p
 }
 
 void Workspace::Withdraw(const std::string& name, Array& array, std::shared_ptr<Array> previous) {
-  // It could come back as another's `previous`.
-  array.Mark(0, array.storage().bytes(), "the operation that was to make it failed");
-  if (Find(name).value_or(nullptr).get() == &array) Replace(name, std::move(previous));
+  const std::scoped_lock lock(mutex_);
+  array.withdrawn_ = true;
+  const auto found = arrays_.find(name);
+  if (found == arrays_.end() || found->second.get() != &array) return;
+  if (previous == nullptr || previous->withdrawn_) {
+    arrays_.erase(found);
+  } else {
+    found->second = std::move(previous);
+  }
 }
 
 std::map<std::string, std::shared_ptr<Array>> Workspace::List() const {
@@ -159,14 +167,17 @@ Task<> Workspace::Close(Job& job) {
     const std::scoped_lock lock(mutex_);
     closer_ = job.shared_from_this();
     for (Claim* claim : claims_) claim->job_.Cancel(ClosedError());
+    if (claims_.empty()) Clear();
   }
   co_return co_await job.Until([&] {
     const std::scoped_lock lock(mutex_);
-    if (!claims_.empty()) return false;
-    arrays_.clear();
-    uploads_.Clear();
-    return true;
+    return claims_.empty();
   });
+}
+
+void Workspace::Clear() {
+  arrays_.clear();
+  uploads_.Clear();
 }
 
 absl::Status Workspace::ClosedError() const {
@@ -254,8 +265,7 @@ void Workspaces::DropArrays(const Scheduler& lost) {
   for (const auto& [key, workspace] : open_) {
     if (&workspace->scheduler() != &lost) continue;
     const std::scoped_lock arrays(workspace->mutex_);
-    workspace->arrays_.clear();
-    workspace->uploads_.Clear();
+    workspace->Clear();
   }
 }
 

@@ -52,12 +52,15 @@ class Array {
   WriteLog& writes() { return writes_; }
 
  private:
+  friend class Workspace;
   std::map<int64_t, int64_t>::const_iterator FirstEndingAfter(int64_t byte) const;
   void Erase(int64_t begin, int64_t end);
 
   const Storage storage_;
   const ir::Dims shape_;
   WriteLog writes_;
+  // Guarded by the workspace's mutex.
+  bool withdrawn_ = false;
 
   mutable std::mutex mutex_;
   // Disjoint ranges: each one's end, by its beginning.
@@ -108,12 +111,14 @@ class Workspace {
   // Gives the array that had the name, if any. A null `array` deletes.
   std::shared_ptr<Array> Replace(const std::string& name, std::shared_ptr<Array> array);
   // Takes back an array that was put there before the work that makes it failed, unless another has
-  // the name by now.
+  // the name by now. It never returns as another's `previous`: its memory may not even have been
+  // zeroed.
   void Withdraw(const std::string& name, Array& array, std::shared_ptr<Array> previous = nullptr);
   std::map<std::string, std::shared_ptr<Array>> List() const;
   UploadSessions& uploads() { return uploads_; }
 
-  // Cancels the jobs that use its arrays, and waits for them to let go.
+  // Cancels the jobs that use its arrays, and waits for them to let go. The arrays are freed then,
+  // even if `job` has given up.
   Task<> Close(Job& job);
 
  private:
@@ -121,6 +126,8 @@ class Workspace {
   absl::Status ClosedError() const;
   // Fails if its device has been lost.
   absl::Status CheckDevice() const;
+  // Needs `mutex_`.
+  void Clear();
 
   static inline std::atomic<uint64_t> serials_ = 0;
 

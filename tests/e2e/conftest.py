@@ -2,7 +2,7 @@
 
 import pytest
 
-pytest.register_assert_rewrite("command", "harness")
+pytest.register_assert_rewrite("command", "harness", "streams")
 
 import command
 import harness

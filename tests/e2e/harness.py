@@ -317,6 +317,12 @@ class Daemon:
         view._use(token)
         return view
 
+    def apart(self):
+        """The same daemon, on a connection of its own, whose window for unread data stays small."""
+        given = {"use_local_subchannel_pool": 1, "enable_http_proxy": 0, "http2.bdp_probe": 0}
+        options = [(f"grpc.{key}", value) for key, value in given.items()]
+        return self.with_token(self.token, grpc.insecure_channel(self.address, options))
+
     def tenant(self, name):
         """The same daemon, called as that tenant."""
         return self.with_token(self.tokens[name])

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from faulty import FaultyDaemon
 from harness import PATIENCE, Result, fails, pb, run_request, wait_until
-from sources import BUMP, REPEAT, SPIN
-from test_execute import Stream, run, zeros
+from sources import BUMP, REPEAT, SPIN, TUNED
+from streams import Stream, run, zeros
 
 SERVICE = "kiln.v1.ComputeService"
 
@@ -85,6 +85,22 @@ def test_a_loss_ends_streams_whether_they_are_busy_or_idle(faulty):
                 stream.read()
     faulty.wait_until_reopened()
     assert faulty.metric("kiln_quota_used", quota="device_memory") == 0
+
+
+def test_a_loss_frees_what_uploads_tuning_and_an_unread_stream_hold(faulty):
+    workspace = faulty.apart().workspace()
+    begin = {"name": "x", "session": "s", "step": "STEP_BEGIN", "dtype": "DTYPE_U8", "shape": [9]}
+    workspace.call("Upload", iter([pb.UploadRequest(**begin)]))
+    with Stream(workspace) as stream:
+        stream.send(zeros("y", 1 << 18), run("add", a=1, y="@y"), run("flood", y="@y"))
+        wait_until(lambda: faulty.metric("kiln_quota_used", quota="host_memory") > 4 << 20)
+        faulty.order("lose-loading")
+        with fails("UNAVAILABLE", reason="DEVICE_LOST"):
+            faulty.run(TUNED, x=np.zeros(64, np.int32))
+        faulty.wait_until_reopened()
+        for quota in ["device_memory", "max_programs"]:
+            wait_until(lambda quota=quota: faulty.metric("kiln_quota_used", quota=quota) == 0)
+        assert faulty.metric("kiln_active_calls") == 1
 
 
 def test_a_loss_may_show_anywhere_and_leaves_nothing_behind(faulty):

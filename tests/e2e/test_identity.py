@@ -23,6 +23,7 @@ from harness import (
     wait_until,
 )
 from sources import BUMP, SPIN
+from streams import Stream
 
 TENANTS = {"a": {}, "b": {}, "root": {"admin": True}}
 WRONG = "kiln_" + "0" * 64
@@ -234,12 +235,15 @@ def test_a_reload_ends_only_the_calls_whose_token_is_gone(tmp_path):
         messages.put(pb.UploadRequest(name="x", dtype="DTYPE_U8", shape=[1]))
         upload = b.stub.Upload.future(iter(messages.get, None), metadata=workspace.metadata)
         wait_until(lambda: "x" in workspace.arrays())
+        idle = Stream(workspace)
+        idle.fetch("kept")
 
         daemon.reload(tenants={"a": {}, "b": {"tokens": [hash_of("next")]}, "c": {"workspaces": 1}})
-        for ending in [revoked.__next__, upload.result]:
+        for ending in [revoked.__next__, upload.result, idle.read]:
             with fails("UNAUTHENTICATED", reason="CREDENTIALS_REVOKED"):
                 ending()
         messages.put(None)
+        idle.requests.put(None)
         with fails("UNAUTHENTICATED", "revoked"):
             workspace.arrays()
         assert daemon.with_token("next").workspace(workspace.name).download("kept") == 5

@@ -3,8 +3,9 @@
 import grpc
 import numpy as np
 import pytest
-from harness import Daemon, fails, pb, run_request
+from harness import Daemon, fails, pb, run_request, wait_until
 from sources import BUMP, SAXPY, TUNED
+from streams import Stream, occupied, zeros
 
 SECRET = 0x5EC4E7
 
@@ -106,6 +107,24 @@ def test_reused_device_and_staging_memory_reads_as_zeros(ann, bob, n):
         start = pb.UploadRequest(name="y", dtype="DTYPE_I32", shape=[n], data=b"\0", partial=True)
         his.call("Upload", iter([start]))
         assert not his.download("y", accept_incomplete=True).any()
+
+
+def test_an_array_whose_zeroing_was_dropped_cannot_be_read(ann, bob):
+    def size():
+        arrays = his.arrays()
+        return arrays["x"].shape[0] if arrays else None
+
+    with bob.workspace() as his, ann.workspace() as hers:
+        hers.upload("x", np.full(5000, SECRET, np.int32))
+        with occupied(ann, turns=2):
+            hers.call("DeleteArray", pb.DeleteArrayRequest(name="x"))
+            with Stream(his) as stream:
+                stream.send(zeros("x", 5000), zeros("x", 7))
+                wait_until(lambda: size() == 7)
+            # The second puts back what it replaced, unless that has failed too.
+            wait_until(lambda: size() != 7)
+        with fails("NOT_FOUND", reason="ARRAY_NOT_FOUND"):
+            assert not his.download("x", accept_incomplete=True).any()
 
 
 def test_even_memory_that_will_be_assigned_whole_is_zeroed_for_another_tenant(ann, bob):

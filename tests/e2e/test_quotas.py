@@ -15,10 +15,12 @@ from faulty import FaultyDaemon
 from harness import PATIENCE, error_info, fails, pb, run_request, wait_until
 from http2 import send_most_of_a_request
 from sources import BUMP, FLOOD, REPEAT, SPIN, TUNED
-from test_execute import Stream, run, zeros
+from streams import SOURCE, Stream, copies, delete, get, occupied, run, zeros
 
 MIB = 1 << 20
 MEMORY_CAP = 1536 * MIB
+# The host memory that any call counts for.
+CALL = 128 << 10
 
 
 @contextlib.contextmanager
@@ -69,13 +71,6 @@ def bob_is_served(daemon):
     return daemon.tenant("bob").run(BUMP, x=[1])["x"] == 2
 
 
-def connect(daemon, **options):
-    """The daemon as ann, on a connection of its own."""
-    given = {"use_local_subchannel_pool": 1, "enable_http_proxy": 0, "http2.bdp_probe": 0} | options
-    channel = grpc.insecure_channel(daemon.address, [(f"grpc.{k}", v) for k, v in given.items()])
-    return daemon.with_token(daemon.token, channel)
-
-
 def test_the_defaults(limit, daemon):
     ann = limit()
     for quota, shared, alone in [("device_memory", 128 * MIB, np.inf), ("device_hold", 5, np.inf)]:
@@ -111,6 +106,36 @@ def test_tuning_counts_its_copies_and_does_without_them(limit):
     x = np.zeros(1024, np.int32)
     for quota, basis in [("6KiB", pb.Tuning.BASIS_DEFAULT), ("8KiB", pb.Tuning.BASIS_TIMED)]:
         assert limit(device_memory=quota).run(TUNED, x=x).done.tunings[0].basis == basis
+
+
+def test_tuning_with_no_room_waits_for_no_operation_that_waits_for_it(limit):
+    def tuned(name):
+        return pb.Operation(run=run_request(TUNED, x=name))
+
+    with limit(device_memory="9KiB").workspace() as workspace, Stream(workspace) as stream:
+        stream.do(zeros("a", 1000), zeros("b", 1000))
+        ahead = workspace.call("Run", run_request(SPIN, "spin", x="@a"), timeout=PATIENCE)
+        next(ahead)
+        held, free = stream.send(tuned("@a"), tuned("@b"))
+        assert stream.finished(free).done.tunings[0].basis == pb.Tuning.BASIS_DEFAULT
+        ahead.cancel()
+        stream.end(held)
+
+
+def test_a_close_that_its_caller_gives_up_on_still_frees_the_arrays(limit):
+    ann = limit()
+    workspace = ann.workspace()
+    with Stream(workspace) as idle, Stream(workspace) as busy:
+        idle.do(zeros("x"))
+        with occupied(ann, turns=1):
+            busy.send(zeros("y"))
+            wait_until(lambda: "y" in workspace.arrays())
+            while used(ann, "workspaces") == 2:
+                with contextlib.suppress(grpc.RpcError):
+                    workspace.call("CloseWorkspace", pb.CloseWorkspaceRequest(), timeout=0.2)
+            wait_until(lambda: ann.metric("kiln_active_calls") <= 2)
+        wait_until(lambda: used(ann, "device_memory") == 0)
+        assert idle.responses.running()
 
 
 def test_arrays(limit):
@@ -171,6 +196,56 @@ def test_a_streams_queued_operations_count_as_host_memory(limit):
         wait_until(lambda: used(ann, "host_memory") == 0)
 
 
+def failure_on(prefix):
+    """A refused run that was to write 250 arrays, which the stream must then remember."""
+    return pb.Operation(
+        run=run_request(SOURCE, "absent", **{f"p{i}": f"@{prefix}.{i}" for i in range(250)})
+    )
+
+
+def test_what_a_streams_failures_leave_counts_as_host_memory(limit):
+    ann = limit(host_memory="1MiB")
+    with ann.workspace() as workspace, Stream(workspace) as stream:
+        stream.failed(*stream.send(failure_on("a")))
+        wait_until(lambda: used(ann, "host_memory") > CALL + 250 * 512)
+        for start in range(0, 250, 50):
+            stream.do(*[delete(f"a.{i}") for i in range(start, start + 50)])
+        wait_until(lambda: used(ann, "host_memory") == CALL)
+        with exceeds("host_memory is 1 MiB"):
+            for prefix in range(10):
+                stream.failed(*stream.send(failure_on(prefix)))
+
+
+@pytest.mark.slow
+def test_a_stream_remembers_only_so_many_arrays(limit):
+    with limit().workspace() as workspace, Stream(workspace) as stream:
+        stream.send(*map(failure_on, range(2**17 // 250 + 1)))
+        with fails("RESOURCE_EXHAUSTED", reason="TOO_MANY_ARRAYS"):
+            while True:
+                stream.read()
+
+
+def test_a_streams_unread_replies_count_as_host_memory(limit):
+    ann = limit().apart()
+    with ann.workspace() as workspace, Stream(workspace) as stream:
+        for _ in range(3):
+            stream.send(*copies(get("x" * 256), 4000))
+        stream.send(zeros("last"))
+        wait_until(lambda: workspace.arrays() and used(ann, "runs") == 0)
+        assert used(ann, "host_memory") > 2 * MIB
+
+
+def test_a_large_response_counts_as_host_memory(limit):
+    with limit().workspace() as workspace:
+        with Stream(workspace) as stream:
+            stream.do(*[zeros(f"{i:0256}", 0) for i in range(500)])
+        limit(host_memory="200KiB")
+        wait_until(lambda: used(workspace.daemon, "host_memory") == 0)
+        with exceeds("host_memory is 200 KiB"):
+            workspace.arrays()
+        limit()
+
+
 def test_modules_give_way_unless_they_are_in_use(limit):
     ann = limit(modules=2)
     assert bob_is_served(ann)
@@ -228,7 +303,7 @@ def test_queued_requests_count_as_host_memory(limit):
 def test_unread_results_count_as_host_memory_and_hold_up_nobody(limit):
     ann = limit(host_memory="48MiB")
     request = run_request(FLOOD, "flood", x=np.zeros(MIB // 4, np.int32), times=10**9)
-    readers = [connect(ann) for _ in range(24)]
+    readers = [ann.apart() for _ in range(24)]
     unread = [reader.stub.Run(request) for reader in readers]
     refusals = {"tenant": "ann", "quota": "host_memory"}
     before = ann.metric("kiln_quota_refusals_total", **refusals)
@@ -280,6 +355,14 @@ def test_work_that_cannot_be_split_is_stopped(limit, body):
         assert "RESOURCE_EXHAUSTED" in workspace.arrays()["x"].incomplete
 
 
+def test_a_streams_work_that_cannot_be_split_is_stopped(limit):
+    with limit(device_hold="0.5s").workspace() as workspace, Stream(workspace) as stream:
+        _, long, after = stream.send(zeros("y"), run("churn", k=2**31, y="@y"), get("y"))
+        assert "device_hold is 0.5 s" in stream.failed(long).message
+        assert stream.failed(after).cause == long
+        stream.do(zeros("y"))
+
+
 @pytest.mark.parametrize(
     "body",
     [
@@ -313,7 +396,7 @@ def test_programs(tmp_path):
 
 def test_connections(tmp_path):
     with capped(tmp_path, max_connections=3) as daemon:
-        clients = [connect(daemon) for _ in range(4)]
+        clients = [daemon.apart() for _ in range(4)]
         calls = [client.stub.Run(run_request(SPIN, "spin", x=[0])) for client in clients[:3]]
         assert all(next(call).HasField("snapshot") for call in calls)
         with fails("RESOURCE_EXHAUSTED", "cap max_connections is 3", reason="DAEMON_FULL"):

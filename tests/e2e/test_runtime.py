@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from harness import BIN, Daemon, fails, pb, run_request, wait_until
 from sources import BUMP, REPEAT
+from streams import Stream, zeros
 
 MIB = 1 << 20
 KINDS = ["new", "replayed"]
@@ -173,6 +174,22 @@ def test_an_idle_daemon_sleeps_until_a_lease_ends(own):
         return stat.read_text().split()[13:15] == before
 
     wait_until(rests)
+
+
+@pytest.mark.slow
+def test_an_idle_stream_with_a_tiny_lease_does_not_make_the_daemon_spin(own):
+    def ticks():
+        return sum(map(int, Path(f"/proc/{own.process.pid}/stat").read_text().split()[13:15]))
+
+    workspace = own.workspace()
+    with Stream(workspace) as stream:
+        stream.do(zeros("y"))
+        own.workspace(workspace.name, lease={"nanos": 1})
+        # It takes itself for idle after seven seconds.
+        time.sleep(8)
+        before = ticks()
+        time.sleep(2)
+        assert ticks() - before < 10
 
 
 @pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="ASan holds on to freed memory")

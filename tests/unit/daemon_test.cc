@@ -150,6 +150,27 @@ TEST_F(CacheTest, MakesRoomAtTheCostOfTheTenantThatHasMost) {
   EXPECT_NE(cache_.Find("16"), nullptr);
 }
 
+TEST_F(CacheTest, AHugeValueTakesNothingFromOtherTenants) {
+  const auto ten = std::make_shared<const Sized>(10);
+  ASSERT_TRUE(Get("quiet", ten, "one").ok());
+  ASSERT_TRUE(Get("huge", std::make_shared<const Sized>(1000), "other").ok());
+  EXPECT_NE(cache_.Find("quiet"), nullptr);
+  EXPECT_NE(cache_.Find("huge"), nullptr);
+  ASSERT_TRUE(Get("next", ten, "one").ok());
+  EXPECT_NE(cache_.Find("quiet"), nullptr);
+  EXPECT_EQ(cache_.Find("huge"), nullptr);
+}
+
+TEST_F(CacheTest, AValueThatIsDroppedInUseCountsAsHostMemory) {
+  const Allowance& memory = tenants_.Get("one").quota(Quota::kHostMemory);
+  ASSERT_TRUE(Get("used", std::make_shared<const Sized>(80), "one").ok());
+  const Cache<Sized>::Pointer used = cache_.Find("used");
+  EXPECT_EQ(memory.used(), 0);
+  ASSERT_TRUE(Get("new", std::make_shared<const Sized>(30), "other").ok());
+  EXPECT_EQ(cache_.Find("used"), nullptr);
+  EXPECT_EQ(memory.used(), 80);
+}
+
 TEST_F(CacheTest, KeepsNoFailure) {
   EXPECT_FALSE(Get("a", absl::UnavailableError("for now")).ok());
   EXPECT_TRUE(Get("a", std::make_shared<const Sized>(1)).ok());
