@@ -3,7 +3,8 @@
 import contextlib
 
 import numpy as np
-from harness import Daemon, fails, pb, wait_until
+import pytest
+from harness import PATIENCE, Daemon, fails, pb, wait_until
 from sources import BUMP
 from test_workspaces import open_upload, upload
 
@@ -88,3 +89,13 @@ def test_a_hundred_killed_or_frozen_clients_leave_nothing(tmp_path):
             assert daemon.run(BUMP, x=[1])["x"] == 2
             wait_until(lambda: daemon.memory_used() == before)
         assert workspace.arrays() == {}
+
+
+@pytest.mark.slow
+def test_gaps_are_bounded(workspace):
+    begin(workspace, 1 << 18)
+    pieces = [
+        pb.UploadRequest(name="x", session="s", offset=2 * i + 1, data=b"a") for i in range(65537)
+    ]
+    with fails("RESOURCE_EXHAUSTED", reason="TOO_MANY_GAPS"):
+        workspace.call("Upload", iter(pieces), timeout=10 * PATIENCE)
