@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <spirv-tools/libspirv.hpp>
 
 #include "absl/strings/str_cat.h"
@@ -79,6 +80,20 @@ absl::StatusOr<std::vector<uint32_t>> CompileGlsl(const std::string& source) {
   PreserveEveryWidth(spirv);
   ForbidContraction(spirv);
   return spirv;
+}
+
+void AddNote(std::vector<uint32_t>& spirv, std::string_view text) {
+  constexpr uint32_t kSourceExtension = 4;
+  // What must come before it: OpExtension, OpExtInstImport, OpMemoryModel, OpEntryPoint,
+  // OpExecutionMode, OpCapability and OpExecutionModeId.
+  constexpr std::array<uint32_t, 7> kEarlier = {10, 11, 14, 15, 16, 17, 331};
+  size_t at = kHeaderWords;
+  while (std::ranges::count(kEarlier, spirv[at] & 0xffff) > 0) at += spirv[at] >> 16;
+  // The text ends with at least one zero byte.
+  std::vector<uint32_t> note(2 + text.size() / sizeof(uint32_t));
+  note[0] = note.size() << 16 | kSourceExtension;
+  std::memcpy(&note[1], text.data(), text.size());
+  spirv.insert(spirv.begin() + static_cast<ptrdiff_t>(at), note.begin(), note.end());
 }
 
 absl::Status ValidateSpirv(const std::vector<uint32_t>& spirv) {

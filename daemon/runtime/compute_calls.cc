@@ -143,6 +143,7 @@ void LogRun(const Job& job, std::string_view entry, const absl::Status& status,
 }
 
 absl::StatusOr<Scheduler*> ChooseDevice(const Call& call, std::string_view name) {
+  if (name.empty() && call.workspace.ok()) return &(*call.workspace)->scheduler();
   KILN_ASSIGN_OR_RETURN(Scheduler* const named, call.runtime.devices().Find(name));
   if (call.job.workspace().empty()) {
     call.job.set_device(*named);
@@ -151,7 +152,7 @@ absl::StatusOr<Scheduler*> ChooseDevice(const Call& call, std::string_view name)
   }
   KILN_RETURN_IF_ERROR(call.workspace.status());
   Scheduler& own = (*call.workspace)->scheduler();
-  if (name.empty() || named == &own) return &own;
+  if (named == &own) return &own;
   return Error(absl::StatusCode::kFailedPrecondition, "WRONG_DEVICE", "workspace ",
                Quote(call.job.workspace()), " is on ", own.info().name, ", not on ",
                named->info().name);

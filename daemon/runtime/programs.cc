@@ -5,6 +5,7 @@
 #include <cstring>
 #include <utility>
 
+#include "compiler/emit/spirv.h"
 #include "compiler/encoding.h"
 #include "compiler/ir/print.h"
 #include "compiler/lang/parser.h"
@@ -223,6 +224,8 @@ Cache<Program>::Result Programs::MakeProgram(const std::string& key, const ir::K
     KILN_ASSIGN_OR_RETURN(program->code,
                           codegen::Compile(kernel, specialization, device.info().target,
                                            {.revalidate = revalidate_}));
+    // A driver remembers what it has compiled, and its speed would tell one tenant of another's.
+    codegen::AddNote(program->code.spirv, Hash(key));
   }
   KILN_ASSIGN_OR_RETURN(program->pipeline, device.Load(program->code, &compiled));
   if (!program->from_disk) disk_.Store(key, codegen::Encode(program->code, compiled));
