@@ -8,6 +8,7 @@ from sources import BUMP, SAXPY, TUNED
 from streams import Stream, occupied, zeros
 
 SECRET = 0x5EC4E7
+SPIRV_MAGIC = (0x07230203).to_bytes(4, "little")
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +79,9 @@ def test_nothing_that_another_compiled_or_tuned_saves_any_work(tmp_path):
         assert work(daemon, "ann") == ([1, 1, 0], "BASIS_REMEMBERED")
     # A driver's own cache would know nothing of tenants.
     assert [folder.name for folder in tmp_path.iterdir() if folder.is_dir()] == ["kiln"]
+    entries = [file.read_bytes() for file in (tmp_path / "kiln").rglob("*.kiln-cache")]
+    shaders = [entry.partition(SPIRV_MAGIC)[2][:1500] for entry in entries if SPIRV_MAGIC in entry]
+    assert len(set(shaders)) == len(shaders) == 9
 
 
 # Each shows n elements that it never assigned.
