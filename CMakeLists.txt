@@ -16,7 +16,6 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 
 option(KILN_TESTS "Define the tests and benchmarks" ON)
 option(KILN_FUZZ "Define the fuzzers and what they test, and nothing else" OFF)
-option(KILN_EXAMPLES "Define the programs of examples/cpp" ON)
 
 # gRPC asks for this too, but late: the second configure would add -pthread and rebuild everything.
 set(THREADS_PREFER_PTHREAD_FLAG ON)
@@ -43,9 +42,7 @@ add_subdirectory(backends)
 add_subdirectory(daemon)
 add_subdirectory(client)
 include(cmake/install.cmake)
-if(KILN_EXAMPLES)
-  add_subdirectory(examples/cpp)
-endif()
+add_subdirectory(examples/cpp)
 if(KILN_TESTS)
   enable_testing()
   add_subdirectory(tests EXCLUDE_FROM_ALL)

@@ -59,7 +59,9 @@ void StartLog(LogFormat format) {
 void LogEvent(std::string_view event, std::initializer_list<LogField> fields) {
   if (log_format == LogFormat::kText) {
     const absl::Overload text{
-        [](std::string_view value) { return absl::StrCat("\"", absl::CEscape(Abridge(value, kLongestField)), "\""); },
+        [](std::string_view value) {
+          return absl::StrCat("\"", absl::CEscape(Abridge(value, kLongestField)), "\"");
+        },
         [](absl::StatusCode value) { return absl::StatusCodeToString(value); },
         [](auto number) { return absl::StrCat(number); }};
     std::string line(event);

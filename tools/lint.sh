@@ -22,9 +22,14 @@ fi
 
 tidy() {
   cmake --preset lint --log-level=WARNING >/dev/null || return
-  # clang-tidy needs the generated headers, but nothing that is compiled.
-  ninja -C build-lint -t targets all | sed -nE 's/^([^/].*\.(h|inc)): CUSTOM_COMMAND$/\1/p' |
-    xargs ninja -C build-lint --quiet || return
+  # clang-tidy needs the generated headers, but nothing that is compiled. Those of typed calls take
+  # the kiln command to make, so they come from the usual build.
+  local headers
+  headers=$(ninja -C build-lint -t targets all | sed -nE 's/^([^/].*\.(h|inc)): CUSTOM_COMMAND$/\1/p')
+  grep -v '\.kiln\.h$' <<<"$headers" | xargs ninja -C build-lint --quiet || return
+  cmake --preset release --log-level=WARNING >/dev/null || return
+  grep '\.kiln\.h$' <<<"$headers" |
+    (cd build && xargs sh -c 'ninja --quiet "$@" && cp --parents "$@" ../build-lint' sh) || return
   # Each target is one unit, but for a few files. .clang-tidy has it report on all that is ours.
   run-clang-tidy -p build-lint -quiet -j "$(nproc)" \
     '^(?!.*/(kiln_proto|kiln_grpc)\.dir/|.*(\.pb|/std/files)\.cc$)'

@@ -55,10 +55,10 @@ std::string FormatListing(const v1::ListTenantsResponse& listing, const AdminWor
       used[quota.name()] = FormatUsed(quota);
       refusals += quota.refusals();
     }
-    table.Add({tenant.name(), tenant.admin() ? "admin" : (tenant.credentials() > 0 ? "user" : "none"),
-               absl::StrCat(tenant.weight()), FormatTime(tenant.device_seconds()),
-               used["device_memory"], used["host_memory"], used["workspaces"], used["runs"],
-               absl::StrCat(refusals)});
+    table.Add(
+        {tenant.name(), tenant.admin() ? "admin" : (tenant.credentials() > 0 ? "user" : "none"),
+         absl::StrCat(tenant.weight()), FormatTime(tenant.device_seconds()), used["device_memory"],
+         used["host_memory"], used["workspaces"], used["runs"], absl::StrCat(refusals)});
   }
   const bool one = !words.tenant.empty() && listing.tenants_size() == 1;
   return absl::StrCat(table.Format(), "\n",
@@ -143,8 +143,9 @@ void DefineAdminCommands(CLI::App& admin, const Options& options) {
   const auto words = std::make_shared<AdminWords>();
   using Body = void (*)(const Options&, const AdminWords&);
   const auto define = [&](const char* name, const char* help, Body body) {
-    return admin.add_subcommand(name, help)->fallthrough()->callback(
-        [&options, words, body] { body(options, *words); });
+    return admin.add_subcommand(name, help)->fallthrough()->callback([&options, words, body] {
+      body(options, *words);
+    });
   };
   admin.require_subcommand(1);
   for (CLI::App* const list :

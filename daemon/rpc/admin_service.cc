@@ -118,10 +118,11 @@ Task<> Deny(const Job& job) {
 }
 
 using AdminStubs = v1::AdminService;
-using RawAdminService = AdminStubs::WithRawCallbackMethod_ListTenants<
-    AdminStubs::WithRawCallbackMethod_ListWorkspaces<AdminStubs::WithRawCallbackMethod_ListRuns<
-        AdminStubs::WithRawCallbackMethod_CancelRun<AdminStubs::WithRawCallbackMethod_CloseWorkspace<
-            AdminStubs::WithRawCallbackMethod_Reload<AdminStubs::Service>>>>>>;
+using RawAdminService =
+    AdminStubs::WithRawCallbackMethod_ListTenants<AdminStubs::WithRawCallbackMethod_ListWorkspaces<
+        AdminStubs::WithRawCallbackMethod_ListRuns<AdminStubs::WithRawCallbackMethod_CancelRun<
+            AdminStubs::WithRawCallbackMethod_CloseWorkspace<
+                AdminStubs::WithRawCallbackMethod_Reload<AdminStubs::Service>>>>>>;
 
 class AdminService : public RawAdminService {
  public:

@@ -7,8 +7,8 @@
 
 namespace kiln {
 
-// Who the client is, and how it knows the daemon. Files are PEM, and are read when a client is made.
-// NOLINTBEGIN(readability-redundant-member-init): so that any field may be left out unwarned.
+// Who the client is, and how it knows the daemon. Files are PEM, and are read when a client is
+// made. NOLINTBEGIN(readability-redundant-member-init): so that any field may be left out unwarned.
 struct KILN_API Credentials {
   // From the variables named below.
   static Credentials FromEnvironment();

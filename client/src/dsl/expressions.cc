@@ -107,7 +107,9 @@ Node Binary(std::string_view op, Term left, Term right) {
 
 Mark Here(Where where) { return Trace::Current(where).Here(); }
 
-void Yield(Term condition) { Append({.kind = Kind::kYield, .where = condition.where}, {condition}); }
+void Yield(Term condition) {
+  Append({.kind = Kind::kYield, .where = condition.where}, {condition});
+}
 
 Node Logical(std::string_view op, Term left, Mark mark, Term right) {
   Trace& trace = Trace::Current(left.where);

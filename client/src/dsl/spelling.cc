@@ -81,7 +81,8 @@ uint32_t Speller::CallOf(const Step& step, std::string_view callee) {
     if (!step.names.empty()) generic.set_name(step.names[i]);
     generic.set_value(Refer(step.extras[i], step.where));
   }
-  for (size_t i = 0; i < step.operands.size(); ++i) call.add_arguments()->set_value(Operand(step, i));
+  for (size_t i = 0; i < step.operands.size(); ++i)
+    call.add_arguments()->set_value(Operand(step, i));
   return out_.Add(std::move(expression), step.where);
 }
 

@@ -66,7 +66,8 @@ Node DeclareTable(Dtype dtype, std::span<const Scalar> values, Where where) {
   if (values.empty()) Refuse(where, "a table needs at least one element");
   Trace& trace = Trace::Current(where);
   Step list = {.kind = Kind::kList, .where = where};
-  for (const Scalar& value : values) list.operands.push_back(trace.Use(Constant(dtype, value, where)));
+  for (const Scalar& value : values)
+    list.operands.push_back(trace.Use(Constant(dtype, value, where)));
   const Term elements = {trace.NodeOf(trace.Add(std::move(list))), where};
   return Append(
       {.kind = Kind::kDeclare, .where = where, .form = Step::Form::kTable, .type = {dtype}},
@@ -195,7 +196,8 @@ void Leave(std::span<const Named> results, Where where) {
 void Send(Named snapshot) {
   const Where where = snapshot.value.where;
   RequireGraph("Emit belongs", where);
-  Append({.kind = Kind::kEmit, .where = where, .text = ExactName(snapshot.name, where)}, {snapshot.value});
+  Append({.kind = Kind::kEmit, .where = where, .text = ExactName(snapshot.name, where)},
+         {snapshot.value});
 }
 
 void CallLibrary(std::string_view name, const Generics& generics, Terms operands, Where where) {

@@ -38,9 +38,9 @@ void RequireIdentifier(std::string_view name, Where where) {
   const auto plain = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
   if (name.empty() || name.size() > kMaxGivenNameBytes || absl::ascii_isdigit(name.front()) ||
       !std::ranges::all_of(name, plain)) {
-    Refuse(where, absl::StrCat(lang::Quote(name), " cannot be a name; use up to ",
-                               kMaxGivenNameBytes,
-                               " ASCII letters, digits and underscores, with no digit first"));
+    Refuse(where,
+           absl::StrCat(lang::Quote(name), " cannot be a name; use up to ", kMaxGivenNameBytes,
+                        " ASCII letters, digits and underscores, with no digit first"));
   }
 }
 
@@ -69,8 +69,8 @@ Trace& Trace::Current(Where where) {
 Id Trace::Use(const Term& term) const {
   if (term.node.number == 0) return 0;
   if (term.node.trace != serial_) {
-    Refuse(term.where, absl::StrCat("this belongs to another kernel than ", name,
-                                    "; pass it as a parameter"));
+    Refuse(term.where,
+           absl::StrCat("this belongs to another kernel than ", name, "; pass it as a parameter"));
   }
   const Step& step = steps_[term.node.number];
   if (!blocks_[step.scope].open) {
@@ -89,8 +89,9 @@ Ids Trace::Use(std::span<const Term> terms) const {
 
 Id Trace::Add(Step step, uint32_t since) {
   if (steps_.size() > kMaxSteps) {
-    Refuse(step.where, absl::StrCat(name, " grows past ", kMaxSteps,
-                                    " steps; a C++ loop repeats its body in the kernel, so use For"));
+    Refuse(step.where,
+           absl::StrCat(name, " grows past ", kMaxSteps,
+                        " steps; a C++ loop repeats its body in the kernel, so use For"));
   }
   step.scope = current_;
   step.epoch = since;

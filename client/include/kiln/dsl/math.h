@@ -13,21 +13,38 @@ namespace kiln::dsl {
 namespace internal {
 
 // The types that a function takes.
-enum Family : uint8_t { kNumbers, kIntegers, kFloats, kBits, kScalars, kVectors, kFloatVectors, kBoolVectors };
+enum Family : uint8_t {
+  kNumbers,
+  kIntegers,
+  kFloats,
+  kBits,
+  kScalars,
+  kVectors,
+  kFloatVectors,
+  kBoolVectors
+};
 // What it gives: the same type, a bool for each component, or one component.
 enum Outcome : uint8_t { kSame, kTruths, kPart };
 
 template <typename T>
 constexpr bool Belongs(Family family) {
   switch (family) {
-    case kNumbers: return !Bools<T>;
-    case kIntegers: return Integers<T>;
-    case kFloats: return Floats<T>;
-    case kBits: return Bits<T>;
-    case kScalars: return Element<T> && !Bools<T>;
-    case kVectors: return Vector<T> && !Bools<T>;
-    case kFloatVectors: return Vector<T> && Floats<T>;
-    case kBoolVectors: return Vector<T> && Bools<T>;
+    case kNumbers:
+      return !Bools<T>;
+    case kIntegers:
+      return Integers<T>;
+    case kFloats:
+      return Floats<T>;
+    case kBits:
+      return Bits<T>;
+    case kScalars:
+      return Element<T> && !Bools<T>;
+    case kVectors:
+      return Vector<T> && !Bools<T>;
+    case kFloatVectors:
+      return Vector<T> && Floats<T>;
+    case kBoolVectors:
+      return Vector<T> && Bools<T>;
   }
   return false;
 }
@@ -60,7 +77,9 @@ class Function {
   template <typename... A>
   auto Apply(Where at, const A&... operands) const {
     using T = Common<A...>;
-    using Given = std::conditional_t<Gives == kSame, T, std::conditional_t<Gives == kPart, Component<T>, With<T, bool>>>;
+    using Given =
+        std::conditional_t<Gives == kSame, T,
+                           std::conditional_t<Gives == kPart, Component<T>, With<T, bool>>>;
     return Value<Given>(Math(name_, {Operand<T>(operands, at)...}));
   }
 
@@ -143,7 +162,8 @@ inline constexpr internal::Function<1, internal::kScalars> Sign{"sign"};
 inline constexpr internal::Function<2, internal::kVectors, internal::kPart> Dot{"dot"};
 inline constexpr internal::Function<2, internal::kVectors> Cross{"cross"};
 inline constexpr internal::Function<1, internal::kFloatVectors, internal::kPart> Length{"length"};
-inline constexpr internal::Function<2, internal::kFloatVectors, internal::kPart> Distance{"distance"};
+inline constexpr internal::Function<2, internal::kFloatVectors, internal::kPart> Distance{
+    "distance"};
 inline constexpr internal::Function<1, internal::kFloatVectors> Normalize{"normalize"};
 inline constexpr internal::Function<1, internal::kBoolVectors, internal::kPart> Any{"any"};
 inline constexpr internal::Function<1, internal::kBoolVectors, internal::kPart> All{"all"};
@@ -160,7 +180,8 @@ template <Element U, internal::Quantity A>
 auto BitCast(const A& a, internal::Where at = internal::Where::current()) {
   const internal::Operand<internal::Held<A>> operand(a, at);
   const internal::Term type = internal::TypeName(internal::Traits<U>::kType, at);
-  return Value<internal::With<internal::Held<A>, U>>(internal::Call("bitcast", {type}, {operand}, at));
+  return Value<internal::With<internal::Held<A>, U>>(
+      internal::Call("bitcast", {type}, {operand}, at));
 }
 
 // `a` where the condition holds, and otherwise `b`. Both are evaluated.
@@ -170,8 +191,9 @@ template <typename C, typename A, typename B>
 auto Select(const C& condition, const A& a, const B& b,
             internal::Where at = internal::Where::current()) {
   using T = internal::Common<A, B>;
-  return Value<T>(internal::Math("select", {internal::Operand<internal::Held<C>>(condition, at),
-                                            internal::Operand<T>(a, at), internal::Operand<T>(b, at)}));
+  return Value<T>(
+      internal::Math("select", {internal::Operand<internal::Held<C>>(condition, at),
+                                internal::Operand<T>(a, at), internal::Operand<T>(b, at)}));
 }
 
 // `MakeVec<float>(a, b, 0)`
@@ -184,7 +206,8 @@ Value<V> MakeVec(std::type_identity_t<internal::Operand<T>> first, const Rest&..
 // Functions of their arguments alone, so they do not depend on the order of iterations.
 inline Value<Vec<uint32_t, 4>> RandomBits(internal::Word seed, internal::Word counter,
                                           internal::Word stream = 0) {
-  return Value<Vec<uint32_t, 4>>(internal::Call("random_bits", {}, {seed, counter, stream}, seed.where));
+  return Value<Vec<uint32_t, 4>>(
+      internal::Call("random_bits", {}, {seed, counter, stream}, seed.where));
 }
 template <internal::Floats T = float>
 Value<T> RandomUniform(internal::Word seed, internal::Word counter, internal::Word stream = 0) {

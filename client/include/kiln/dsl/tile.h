@@ -27,12 +27,12 @@ Value<TileC<Sum, M, N>> TileMulAdd(const Value<TileA<T, M, K>>& a, const Value<T
 // Whether the device multiplies such tiles. An `If` on it compiles only the branch taken.
 template <Element T, Element Sum, int M, int N, int K>
 Value<bool> HasTile(internal::Where at = internal::Where::current()) {
-  return Value<bool>(internal::Call(
-      "has_tile",
-      {internal::TypeName({DtypeOf<T>()}, at), internal::TypeName({DtypeOf<Sum>()}, at),
-       internal::Count(int64_t{M}, at), internal::Count(int64_t{N}, at),
-       internal::Count(int64_t{K}, at)},
-      {}, at));
+  return Value<bool>(
+      internal::Call("has_tile",
+                     {internal::TypeName({DtypeOf<T>()}, at),
+                      internal::TypeName({DtypeOf<Sum>()}, at), internal::Count(int64_t{M}, at),
+                      internal::Count(int64_t{N}, at), internal::Count(int64_t{K}, at)},
+                     {}, at));
 }
 
 }  // namespace kiln::dsl

@@ -85,11 +85,11 @@ using Held = typename HeldBy<A>::type;
 
 // A plain number takes the type of its place, but a fraction is no integer and a number no bool.
 template <typename A, typename T>
-concept PlainFor =
-    Plain<A> && std::same_as<A, bool> == Bools<T> && (std::integral<A> || Floats<T>);
+concept PlainFor = Plain<A> && std::same_as<A, bool> == Bools<T> && (std::integral<A> || Floats<T>);
 // A scalar goes with any vector or tile.
 template <typename A, typename T>
-concept OperandFor = PlainFor<A, T> ||
+concept OperandFor =
+    PlainFor<A, T> ||
     (Traced<A> && (std::same_as<Held<A>, T> || std::same_as<Held<A>, Component<T>>));
 template <typename A>
 concept IntegerOperand = Quantity<A> && std::integral<Held<A>> && !std::same_as<Held<A>, bool>;
@@ -131,9 +131,9 @@ struct CommonTo {
 };
 template <typename A, typename B, typename... Rest>
 struct CommonTo<A, B, Rest...>
-    : CommonTo<std::conditional_t<
-                   Traced<A>, std::conditional_t<Element<Held<A>> && !Element<Held<B>>, B, A>,
-                   std::conditional_t<Traced<B> || std::floating_point<B>, B, A>>,
+    : CommonTo<std::conditional_t<Traced<A>,
+                                  std::conditional_t<Element<Held<A>> && !Element<Held<B>>, B, A>,
+                                  std::conditional_t<Traced<B> || std::floating_point<B>, B, A>>,
                Rest...> {};
 template <typename... A>
 using Common = Held<typename CommonTo<A...>::type>;
