@@ -90,7 +90,7 @@ std::string FormatType(Dtype dtype, const Shape& shape) {
 
 std::string FormatSize(uint64_t bytes) {
   if (bytes < 1024) return absl::StrCat(bytes, " B");
-  const int unit = std::min((static_cast<int>(std::bit_width(bytes)) - 1) / 10, 4);
+  const int unit = std::min<int>((std::bit_width(bytes) - 1) / 10, 4);
   return std::format("{:.1f} {}iB", std::ldexp(bytes, -10 * unit), " KMGT"[unit]);
 }
 

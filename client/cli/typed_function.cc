@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <span>
 #include <vector>
 
@@ -122,7 +123,7 @@ class FunctionWriter {
   std::optional<std::string> DefaultType(uint32_t id) const {
     const v1::Expression::Name& name = unit_.expression(id).name();
     if (name.name() == "compute_type" && name.generics_size() == 1) {
-      const std::optional<std::string> type = DefaultType(name.generics(0).value());
+      std::optional<std::string> type = DefaultType(name.generics(0).value());
       if (!type || type == "index") return type;
       return Substitute("kiln::typed::ComputeType<$0>", *type);
     }
@@ -194,7 +195,7 @@ class FunctionWriter {
   }
 
   // The rank of `slot`, where those of `sources` that hold its packs tell it.
-  std::optional<std::string> RankOf(const Slot& slot, std::span<const Slot> sources) const {
+  static std::optional<std::string> RankOf(const Slot& slot, std::span<const Slot> sources) {
     if (slot.packs.empty()) return absl::StrCat(slot.described->rank());
     std::multiset<std::string_view> left = slot.packs;
     int more = static_cast<int>(slot.described->rank());
@@ -336,9 +337,9 @@ class FunctionWriter {
     }
     std::string parameters = Substitute("const $0& options = {}", StructType("options"));
     bool trailing = true;
-    for (auto last = parameters_.rbegin(); last != parameters_.rend(); ++last) {
-      trailing = trailing && last->second;
-      parameters = absl::StrCat(last->first, trailing ? " = {}" : "", ",\n    ", parameters);
+    for (const auto& [text, optional] : std::views::reverse(parameters_)) {
+      trailing = trailing && optional;
+      parameters = absl::StrCat(text, trailing ? " = {}" : "", ",\n    ", parameters);
     }
     const auto [result, ending] = Ending();
     return absl::StrCat(

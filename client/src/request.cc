@@ -5,18 +5,11 @@
 #include "client/src/wire.h"
 
 namespace kiln::internal {
-namespace {
-
-// Host arrays travel in the request up to this many bytes in all. The rest go through the
-// workspace, in chunks, so that neither end holds a huge message.
-constexpr size_t kInlineBytes = size_t{2} << 20;
-
-}  // namespace
 
 RunBuilder::RunBuilder(const ModuleState& module, const Signature& signature,
                        const Arguments& arguments, const Generics& generics, const Limits& limits,
                        v1::RunRequest& request)
-    : module_(module), limits_(limits), request_(request), inline_room_(kInlineBytes) {
+    : module_(module), limits_(limits), request_(request) {
   // The library's entries need none.
   if (!module.id.empty()) request_.set_module_id(module.id);
   request_.set_entry(signature.name);

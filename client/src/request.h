@@ -40,7 +40,9 @@ class RunBuilder {
   const ModuleState& module_;
   const Limits& limits_;
   v1::RunRequest& request_;
-  size_t inline_room_;
+  // Host arrays travel in the request up to this many bytes in all. The rest go through the
+  // workspace, in chunks, so that neither end holds a huge message.
+  size_t inline_room_ = size_t{2} << 20;
   Uses uses_;
   absl::InlinedVector<AnyArray, 3> held_;
   Staged staged_;

@@ -32,7 +32,9 @@ void ReportWhole(const Progress& progress, uint64_t bytes) {
   if (progress && bytes > 0) progress(bytes, bytes);
 }
 
-bool HasGaps(const AnyArray& array) { return array.view() && !array.view()->Contiguous(); }
+bool HasGaps(const AnyArray& array) {
+  return array.view() != nullptr && !array.view()->Contiguous();
+}
 
 // For an array that has no gaps.
 Stretch StretchOf(const AnyArray& array) {

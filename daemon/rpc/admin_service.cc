@@ -130,8 +130,8 @@ class AdminService : public RawAdminService {
   using Bytes = grpc::ByteBuffer;
   using Unary = grpc::ServerUnaryReactor;
 
-  AdminService(const Serving& serving, ReloadFunction reload)
-      : serving_(serving), reload_(std::move(reload)) {}
+  AdminService(Serving serving, ReloadFunction reload)
+      : serving_(std::move(serving)), reload_(std::move(reload)) {}
 
   Unary* ListTenants(Context* context, const Bytes* request, Bytes* response) override {
     return Start<v1::ListTenantsRequest, v1::ListTenantsResponse>(
@@ -161,7 +161,7 @@ class AdminService : public RawAdminService {
  private:
   // Every call comes through here, so none can do without the check.
   template <typename Request, typename Response>
-  Unary* Start(UnaryReactor<Request, Response>::Handler handler, Context* context,
+  Unary* Start(const UnaryReactor<Request, Response>::Handler& handler, Context* context,
                const Bytes* request, Bytes* response) {
     const auto checked = [this, handler](Call& call, Request& in, Response& out) {
       const bool admin = serving_.gate.access()->admins.contains(call.job.tenant());

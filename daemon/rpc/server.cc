@@ -41,7 +41,7 @@ class Service : public Stubs::WithRawCallbackMethod_GetActivity<RawService> {
   using Bytes = grpc::ByteBuffer;
   using Unary = grpc::ServerUnaryReactor;
 
-  explicit Service(const Serving& serving) : serving_(serving) {}
+  explicit Service(Serving serving) : serving_(std::move(serving)) {}
 
   const Serving& serving() const { return serving_; }
 

@@ -117,7 +117,7 @@ class Binder {
     v1::ArrayRef spare;
     const v1::ArrayRef* ref = FindRef(request_, parameter.name(), spare);
     const auto typed = request_.mutable_args()->find(parameter.name());
-    if (!ref && (typed == request_.args().end() || !typed->second.has_array())) {
+    if (ref == nullptr && (typed == request_.args().end() || !typed->second.has_array())) {
       return absl::OkStatus();
     }
     if (!parameter.array()) return Invalid("BAD_ARGUMENT", "it takes a scalar, not an array");

@@ -176,8 +176,11 @@ class Pipeline : private Operation::Host {
     } else if (request.has_cancel() || request.has_module()) {
       const auto found = open_.find(id);
       if (found == open_.end()) return;
-      if (request.has_module()) return found->second.SupplyModule(request.mutable_module());
-      found->second.Cancel(absl::CancelledError("the client cancelled the operation"));
+      if (request.has_module()) {
+        found->second.SupplyModule(request.mutable_module());
+      } else {
+        found->second.Cancel(absl::CancelledError("the client cancelled the operation"));
+      }
     } else if (id <= last_id_) {
       job_.Cancel(Invalid("MALFORMED_REQUEST", "an operation has the id ", id,
                           ", but each needs a higher one than the last, here ", last_id_));
@@ -310,7 +313,7 @@ class Pipeline : private Operation::Host {
     if (operation.deadline) deadlines_.erase({*operation.deadline, &operation});
     request_bytes_ -= operation.bytes;
     const bool oldest = IsOldest(operation);
-    open_.erase(uint64_t{operation.id});
+    open_.erase(open_.find(operation.id));
     if (open_.empty()) run_.reset();
     if (oldest && !open_.empty() && !open_.begin()->second.recorded) {
       open_.begin()->second.job().Wake();

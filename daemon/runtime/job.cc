@@ -41,7 +41,10 @@ std::coroutine_handle<> Job::Unpark() {
 }
 
 void Job::Post(std::coroutine_handle<> coroutine) {
-  if (parent_ == nullptr) return pool_.Post(coroutine);
+  if (parent_ == nullptr) {
+    pool_.Post(coroutine);
+    return;
+  }
   {
     const std::scoped_lock lock(parent_->mutex_);
     parent_->woken_children_.push_back(coroutine);

@@ -67,7 +67,10 @@ void Runtime::EndJob(const std::shared_ptr<Job>& job) {
 
 void Runtime::SetResting(Job& job, bool resting) {
   const std::scoped_lock lock(mutex_);
-  if (resting && !admitting_) return job.Cancel(ShuttingDown());
+  if (resting && !admitting_) {
+    job.Cancel(ShuttingDown());
+    return;
+  }
   const std::shared_ptr<Job> moved = job.shared_from_this();
   (resting ? jobs_ : resting_).erase(moved);
   (resting ? resting_ : jobs_).insert(moved);

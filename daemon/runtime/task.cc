@@ -55,7 +55,8 @@ size_t StepsOfFrame(size_t bytes) { return (bytes + kFrameStep - 1) / kFrameStep
   const size_t steps = StepsOfFrame(bytes);
   SpareFrames& spare = spare_frames;
   if (bytes > kLargestSpareFrame || spare.bytes + steps * kFrameStep > kSpareFrameBytes) {
-    return ::operator delete(frame);
+    ::operator delete(frame);
+    return;
   }
   spare.bytes += steps * kFrameStep;
   spare.lists[steps] = new (frame) SpareFrames::Frame{spare.lists[steps]};

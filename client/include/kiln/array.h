@@ -128,6 +128,7 @@ class Array<T, kAnyRank> : public AnyArray {
     UploadBytes(std::as_bytes(values), options);
   }
 
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): these keep the type.
   Array Slice(const std::vector<Range>& ranges) const {
     return {internal::Unchecked{}, AnyArray::Slice(ranges)};
   }
@@ -154,6 +155,7 @@ class Array : public Array<T> {
   {
     return {internal::Unchecked{}, AnyArray::At(index)};
   }
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 };
 
 }  // namespace kiln

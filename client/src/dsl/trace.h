@@ -8,7 +8,6 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/container/inlined_vector.h"
 #include "absl/functional/function_ref.h"
 #include "kiln/dsl/builder.h"
 #include "kiln/dsl/entry.h"
@@ -19,7 +18,7 @@ class Trace;
 
 // Steps and blocks count from 1; 0 means none.
 using Id = uint32_t;
-using Ids = absl::InlinedVector<Id, 4>;
+using Ids = std::vector<Id>;
 
 struct Step {
   enum class Kind : uint8_t {
