@@ -13,6 +13,10 @@ namespace {
 
 // Recording this many takes longer than waking a thread.
 constexpr size_t kLongBatchCommands = 128;
+constexpr int kComputeFrames = 4;
+// Transfers come from several connections at once, and one thread cannot copy for them all.
+constexpr int kTransferFrames = 8;
+constexpr int kTransferHelpers = 2;
 
 VkSemaphoreSubmitInfo TimelinePoint(VkSemaphore timeline, uint64_t value) {
   return {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_SUBMIT_INFO,
@@ -34,11 +38,15 @@ absl::Status Queues::Open() {
                                      .pNext = &type};
     KILN_RETURN_IF_ERROR(Check(vkCreateSemaphore(context_.device, &info, nullptr, &queue.timeline),
                                "create a semaphore"));
+    const bool transfers = index == kTransferQueue;
+    queue.berths.resize(transfers ? kTransferFrames : kComputeFrames);
     for (Berth& berth : queue.berths) {
       berth.frame = std::make_unique<Frame>(context_, heap_, index);
       KILN_RETURN_IF_ERROR(berth.frame->Open());
     }
-    queue.thread = std::thread([this, index] { Serve(index); });
+    for (int i = 0; i <= (transfers ? kTransferHelpers : 0); ++i) {
+      queue.threads.emplace_back([this, index, i] { Serve(index, i > 0); });
+    }
   }
   sender_ = std::thread([this] { SendLongBatches(); });
   return absl::OkStatus();
@@ -51,7 +59,7 @@ Queues::~Queues() {
     for (const auto& [ticket, job] : unfinished_) StopJob(*job);
   }
   for (Queue& queue : queues_) {
-    if (queue.thread.joinable()) queue.thread.join();
+    for (std::thread& thread : queue.threads) thread.join();
   }
   if (sender_.joinable()) sender_.join();
   if (context_.device == VK_NULL_HANDLE) return;
@@ -122,27 +130,43 @@ void Queues::Lose(const absl::Status& cause) {
 }
 
 void Queues::SendReady() {
-  while (SendNext(kComputeQueue) || SendNext(kTransferQueue)) {
+  while (SendNext(kComputeQueue) || SendNext(kTransferQueue) ||
+         PrepareNext(queues_[kComputeQueue]) || PrepareNext(queues_[kTransferQueue])) {
   }
 }
 
-bool Queues::SendNext(int index) {
-  Queue& queue = queues_[index];
-  const uint64_t position = queue.sent - queue.retired;
+bool Queues::PrepareNext(Queue& queue) {
+  const uint64_t position = queue.begun - queue.retired;
   // Always the first that is free, as that is the likeliest to have a recording of the batch.
   const auto berth = std::ranges::find(queue.berths, false, &Berth::taken);
-  if (queue.sending || position == queue.jobs.size() || berth == queue.berths.end()) return false;
+  if (position == queue.jobs.size() || berth == queue.berths.end()) return false;
   Job& job = queue.jobs[position];
-  // Waiting on a batch that the driver does not have yet would hang if that one failed to go.
-  if (job.placement.starts_after > queues_[1 - index].sent) return false;
+  ++queue.begun;
+  absl::StatusOr<VkCommandBuffer> buffer = VkCommandBuffer{};
   if (health_.ok()) {
     const bool stopped = job.stopped;
     berth->taken = true;
     berth->last_used = Heap::Clock::now();
     job.berth = &*berth;
+    mutex_.unlock();
+    buffer = berth->frame->Prepare(job.commands, job.placement.barriers, stopped);
+    mutex_.lock();
+  }
+  if (!buffer.ok()) Lose(buffer.status());
+  job.prepared = buffer.value_or(VkCommandBuffer{});
+  return true;
+}
+
+bool Queues::SendNext(int index) {
+  Queue& queue = queues_[index];
+  if (queue.sending || queue.sent == queue.begun) return false;
+  Job& job = queue.jobs[queue.sent - queue.retired];
+  // Waiting on a batch that the driver does not have yet would hang if that one failed to go.
+  if (!job.prepared || job.placement.starts_after > queues_[1 - index].sent) return false;
+  if (health_.ok()) {
     queue.sending = true;
     mutex_.unlock();
-    const absl::Status status = Send(index, job, *berth->frame, stopped);
+    const absl::Status status = Send(index, job);
     mutex_.lock();
     queue.sending = false;
     job.running = status.ok();
@@ -152,13 +176,11 @@ bool Queues::SendNext(int index) {
   return true;
 }
 
-absl::Status Queues::Send(int index, const Job& job, Frame& frame, bool stopped) {
-  KILN_ASSIGN_OR_RETURN(VkCommandBuffer buffer,
-                        frame.Prepare(job.commands, job.placement.barriers, stopped));
+absl::Status Queues::Send(int index, const Job& job) {
   const auto wait = TimelinePoint(queues_[1 - index].timeline, job.placement.starts_after);
   const auto signal = TimelinePoint(queues_[index].timeline, job.placement.number);
   const VkCommandBufferSubmitInfo commands{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_SUBMIT_INFO,
-                                           .commandBuffer = buffer};
+                                           .commandBuffer = *job.prepared};
   const VkSubmitInfo2 submit{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO_2,
                              .waitSemaphoreInfoCount = wait.value > 0 ? 1U : 0U,
                              .pWaitSemaphoreInfos = &wait,
@@ -184,23 +206,28 @@ void Queues::SendLongBatches() {
   }
 }
 
-void Queues::Serve(int index) {
+void Queues::Serve(int index, bool helper) {
   Queue& queue = queues_[index];
   const Queue& other = queues_[1 - index];
-  const auto has_work_or_is_over = [&] { return queue.sent > queue.retired || Over(); };
+  const auto has_work = [&] { return queue.sent > queue.awaited; };
+  const auto has_work_or_is_over = [&] {
+    return (has_work() && (!helper || queue.awaited > queue.retired)) || Over();
+  };
   for (;;) {
     Job* job = nullptr;
     // A graph that reads a result on every trip sends its next batch at once.
-    if (context_.capabilities.info.gpu) PollBriefly([&] { return queue.sent > queue.retired; });
+    if (context_.capabilities.info.gpu && !helper) PollBriefly(has_work);
     {
       const absl::MutexLock lock(mutex_, absl::Condition(&has_work_or_is_over));
       if (queue.jobs.empty()) return;
-      job = &queue.jobs.front();
+      job = &queue.jobs[queue.awaited++ - queue.retired];
     }
     Outcome outcome = Finish(queue, *job);
     job->commands.clear();
     {
-      const auto is_next = [&] { return other.retired >= job->placement.finishes_after; };
+      const auto is_next = [&] {
+        return job == &queue.jobs.front() && other.retired >= job->placement.finishes_after;
+      };
       const absl::MutexLock lock(mutex_, absl::Condition(&is_next));
     }
     std::exchange(job->done, nullptr)(std::move(outcome));

@@ -23,7 +23,8 @@ namespace kiln::backend::vulkan {
 // Takes batches from Device::Submit to their callbacks. Each queue has a few frames, a timeline
 // semaphore that counts its finished batches, and a thread that waits on that. A batch that finds
 // no frame free waits on the host, and is sent by the thread that frees one. A long batch is
-// recorded by a third thread, while the caller makes the next.
+// recorded by another thread, while the caller makes the next. Batches are sent and retired in
+// order, but several may be prepared or collected at once, as that is where their data is copied.
 class Queues {
  public:
   Queues(const Context& context, Heap& heap) : context_(context), heap_(heap) {}
@@ -42,8 +43,6 @@ class Queues {
   bool Trim(Heap::Clock::time_point before);
 
  private:
-  static constexpr int kFrames = 4;
-
   struct Berth {
     std::unique_ptr<Frame> frame;
     bool taken = false;
@@ -59,6 +58,8 @@ class Queues {
     bool stopped = false;
     // Set while a stop can still reach the device.
     Berth* berth = nullptr;
+    // Set once it is prepared; null if the device was lost first.
+    std::optional<VkCommandBuffer> prepared;
     // Whether the driver took it, and so will signal the semaphore.
     bool running = false;
   };
@@ -67,26 +68,29 @@ class Queues {
     // Constant once open.
     VkQueue handle = VK_NULL_HANDLE;
     VkSemaphore timeline = VK_NULL_HANDLE;
-    std::thread thread;
+    std::vector<std::thread> threads;
 
     // The rest is guarded by the mutex. Batch `retired + 1` is the first of `jobs`.
     std::deque<Job> jobs;
-    std::array<Berth, kFrames> berths;
-    // The number of the last batch that was sent, which is also polled without the mutex, and of
-    // the last whose callback ran.
+    std::vector<Berth> berths;
+    // The number of the last batch that a thread began to prepare, that was sent, that a thread
+    // began to wait for, and whose callback ran. Two are also polled without the mutex.
+    uint64_t begun = 0;
     std::atomic<uint64_t> sent = 0;
+    std::atomic<uint64_t> awaited = 0;
     uint64_t retired = 0;
-    // One thread at a time records and sends, with the mutex released.
+    // One thread at a time sends, with the mutex released.
     bool sending = false;
   };
 
   void SendReady() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool PrepareNext(Queue& queue) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool SendNext(int index) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status Send(int index, const Job& job, Frame& frame, bool stopped)
-      ABSL_LOCKS_EXCLUDED(mutex_);
+  absl::Status Send(int index, const Job& job) ABSL_LOCKS_EXCLUDED(mutex_);
   void SendLongBatches() ABSL_LOCKS_EXCLUDED(mutex_);
   bool Over() const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
-  void Serve(int index) ABSL_LOCKS_EXCLUDED(mutex_);
+  // A helper takes a batch only while an earlier one keeps another thread busy.
+  void Serve(int index, bool helper) ABSL_LOCKS_EXCLUDED(mutex_);
   absl::Status Await(const Queue& queue, uint64_t number) const;
   Outcome Finish(Queue& queue, Job& job) ABSL_LOCKS_EXCLUDED(mutex_);
   void Lose(const absl::Status& cause) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
