@@ -2,6 +2,7 @@
 // off gRPC's threads and a malformed one gets an error that says so.
 #pragma once
 
+#include <climits>
 #include <deque>
 #include <functional>
 #include <memory>
@@ -26,6 +27,19 @@ absl::Status Encode(const Message& message, grpc::ByteBuffer& bytes) {
   const grpc::Status status =
       grpc::SerializationTraits<Message>::Serialize(message, &bytes, &owned);
   return status.ok() ? absl::OkStatus() : absl::InternalError(status.error_message());
+}
+
+// For a message that may be mostly a cord, which is sent from where it lies. `Encode` would take a
+// block as large as the whole message for the few bytes around it.
+template <typename Message>
+absl::Status EncodeInBlocks(const Message& message, grpc::ByteBuffer& bytes) {
+  constexpr int kBlockBytes = 16384;
+  const size_t size = message.ByteSizeLong();
+  if (size <= kBlockBytes || size > INT_MAX) return Encode(message, bytes);
+  grpc::ProtoBufferWriter writer(&bytes, kBlockBytes, static_cast<int>(size));
+  return message.SerializeToZeroCopyStream(&writer)
+             ? absl::OkStatus()
+             : absl::InternalError("a response cannot be serialised");
 }
 
 // What the calls of one server share.
@@ -218,7 +232,7 @@ class WriteReactor : public Reactor<grpc::ServerWriteReactor<grpc::ByteBuffer>>,
 
   Task<> Send(Response message) override {
     Queued queued;
-    KILN_CO_RETURN_IF_ERROR(Encode(message, queued.bytes));
+    KILN_CO_RETURN_IF_ERROR(EncodeInBlocks(message, queued.bytes));
     queued.cost = queued.bytes.Length() + kMessageBytes;
     if (queued.bytes.Length() > kUnchargedBytes) {
       KILN_CO_ASSIGN_OR_RETURN(queued.charge, host_memory().Take(queued.bytes.Length()));

@@ -197,7 +197,8 @@ int64_t ChunkElements(ir::DType dtype, bool raw) {
 
 void SetElements(v1::ArrayChunk& chunk, std::string bytes, bool raw) {
   if (raw) {
-    chunk.set_data(std::move(bytes));
+    // Given the string itself, the setter would copy it into hundreds of small pieces.
+    chunk.set_data(absl::Cord(std::move(bytes)));
     return;
   }
   const auto dtype = static_cast<ir::DType>(chunk.dtype());
