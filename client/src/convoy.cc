@@ -13,7 +13,7 @@ namespace {
 
 // Each piece is a call, so this bounds what gRPC can buffer for a lane at either end, and how long
 // the transfer keeps other calls from the array.
-constexpr uint64_t kLargestPiece = uint64_t{16} << 20;
+constexpr uint64_t kLargestPiece = uint64_t{8} << 20;
 // Towards the end pieces shrink to this, so that the lanes finish together.
 constexpr uint64_t kSmallestPiece = uint64_t{2} << 20;
 constexpr int kMaxConnections = 64;
