@@ -70,11 +70,9 @@ class Uploader {
     if (stretch) description_.set_overwrite(stretch->bytes);
   }
 
+  // Even the smallest has a session. A message that was given up for lost could otherwise still
+  // arrive, after its repeat and whatever the caller wrote next.
   void Run() {
-    if (stretch_.bytes <= kShortestUploadCall) {
-      RunAsOneMessage();
-      return;
-    }
     std::random_device random;
     session_ = std::format("{:08x}{:08x}{:08x}", random(), random(), random());
     try {
@@ -88,16 +86,6 @@ class Uploader {
   }
 
  private:
-  void RunAsOneMessage() {
-    if (stretch_.bytes == 0) convoy_.Persist([&] { SendOnly(description_, convoy_.limits()); });
-    convoy_.Run([&](Convoy::Piece& piece) {
-      description_.set_data(blocks_->Fill(source_, 0, piece.end));
-      SendOnly(description_, convoy_.limits());
-      piece.begin = piece.end;
-      convoy_.Report(piece.end);
-    });
-  }
-
   void Send(Convoy::Piece& piece) {
     const uint64_t most =
         std::max(kShortestUploadCall, (uint64_t{1} << 24U) >> std::min(2 * piece.setbacks, 24));
@@ -117,19 +105,15 @@ class Uploader {
     convoy_.Report(end - std::exchange(piece.begin, end));
   }
 
-  void SendOnly(const v1::UploadRequest& only, const Limits& limits) {
+  void Step(v1::UploadRequest::Step step, const Limits& limits) {
     bool sent = false;
     const auto fill = [&](v1::UploadRequest& message) {
-      message = only;
+      message = description_;
+      message.set_session(session_);
+      message.set_step(step);
       return !std::exchange(sent, true);
     };
     connection_.Upload(0, fill, limits);
-  }
-
-  void Step(v1::UploadRequest::Step step, const Limits& limits) {
-    description_.set_session(session_);
-    description_.set_step(step);
-    SendOnly(description_, limits);
   }
 
   void Abort() {

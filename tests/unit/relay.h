@@ -11,6 +11,7 @@
 #include <atomic>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <thread>
 #include <vector>
 
@@ -33,6 +34,7 @@ class Relay {
   }
 
   ~Relay() {
+    DeliverDelayed();
     shutdown(listener_, SHUT_RDWR);
     acceptor_.join();
     for (const int socket : sockets_) shutdown(socket, SHUT_RDWR);
@@ -42,6 +44,13 @@ class Relay {
   }
 
   const std::string& address() const { return address_; }
+
+  // The next time that this passes, its sender is cut off and it is kept back.
+  void Delay(const char* text) { delayed_ = text; }
+  void DeliverDelayed() {
+    delivers_ = true;
+    delivers_.notify_all();
+  }
 
   // A connection is cut once it has carried this many bytes either way.
   std::atomic<int64_t> allowance = INT64_MAX;
@@ -73,6 +82,14 @@ class Relay {
         ++cuts;
         break;
       }
+      const char* text = delayed_;
+      if (text != nullptr &&
+          std::string_view(buffer.data(), got).find(text) != std::string_view::npos) {
+        delayed_ = nullptr;
+        ++cuts;
+        shutdown(from, SHUT_RDWR);
+        delivers_.wait(false);
+      }
       if (send(to, buffer.data(), got, MSG_NOSIGNAL) != got) break;
     }
     shutdown(client, SHUT_RDWR);
@@ -82,6 +99,8 @@ class Relay {
   const int listener_ = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
   sockaddr_un target_ = {.sun_family = AF_UNIX};
   std::string address_;
+  std::atomic<const char*> delayed_ = nullptr;
+  std::atomic<bool> delivers_ = false;
   std::vector<int> sockets_;
   std::vector<std::jthread> pumps_;
   std::jthread acceptor_;

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <numeric>
 #include <random>
+#include <thread>
 
 #include "tests/unit/client_fixture.h"
 #include "tests/unit/relay.h"
@@ -92,6 +93,21 @@ TEST_F(TransferTest, ResumesWhenEveryConnectionIsCut) {
   x.Upload(other);
   const Array<uint32_t> same(direct.Find(x.name()));
   EXPECT_TRUE(same.Download({.timeout = std::chrono::seconds(30)}) == other);
+}
+
+TEST_F(TransferTest, AMessageThatComesLateOverwritesNothing) {
+  const std::string older = "the older text";
+  const std::vector<uint8_t> newer(older.size(), 7);
+  const Array<uint8_t> x = gpu.Zeros<uint8_t>({older.size()});
+  relay.cuts_silently = true;
+  relay.Delay("the older text");
+  x.UploadBytes(std::as_bytes(std::span(older)));
+  ASSERT_EQ(relay.cuts, 1);
+  x.Upload(newer);
+  relay.DeliverDelayed();
+  // Nothing tells when the daemon has turned it down.
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  EXPECT_EQ(x.Download(), newer);
 }
 
 TEST_F(TransferTest, GivesUpAfterItsRetries) {
