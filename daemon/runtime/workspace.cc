@@ -147,10 +147,13 @@ std::shared_ptr<Array> Workspace::Replace(const std::string& name, std::shared_p
 
 void Workspace::Withdraw(const std::string& name, Array& array, std::shared_ptr<Array> previous) {
   const std::scoped_lock lock(mutex_);
-  array.withdrawn_ = true;
+  while (previous != nullptr && previous->withdrawn_for_) {
+    previous = std::shared_ptr(*previous->withdrawn_for_);
+  }
+  array.withdrawn_for_ = previous;
   const auto found = arrays_.find(name);
   if (found == arrays_.end() || found->second.get() != &array) return;
-  if (previous == nullptr || previous->withdrawn_) {
+  if (previous == nullptr) {
     arrays_.erase(found);
   } else {
     found->second = std::move(previous);

@@ -59,8 +59,8 @@ class Array {
   const Storage storage_;
   const ir::Dims shape_;
   WriteLog writes_;
-  // Guarded by the workspace's mutex.
-  bool withdrawn_ = false;
+  // Once it is withdrawn: what had its name before, or null. Guarded by the workspace's mutex.
+  std::optional<std::shared_ptr<Array>> withdrawn_for_;
 
   mutable std::mutex mutex_;
   // Disjoint ranges: each one's end, by its beginning.
@@ -112,7 +112,7 @@ class Workspace {
   std::shared_ptr<Array> Replace(const std::string& name, std::shared_ptr<Array> array);
   // Takes back an array that was put there before the work that makes it failed, unless another has
   // the name by now. It never returns as another's `previous`: its memory may not even have been
-  // zeroed.
+  // zeroed. Its own `previous` does.
   void Withdraw(const std::string& name, Array& array, std::shared_ptr<Array> previous = nullptr);
   std::map<std::string, std::shared_ptr<Array>> List() const;
   UploadSessions& uploads() { return uploads_; }
