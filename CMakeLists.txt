@@ -16,6 +16,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 
 option(KILN_TESTS "Define the tests and benchmarks" ON)
 option(KILN_FUZZ "Define the fuzzers and what they test, and nothing else" OFF)
+option(KILN_TSAN "Tell ThreadSanitizer about abseil in the tests" OFF)
 
 # gRPC asks for this too, but late: the second configure would add -pthread and rebuild everything.
 set(THREADS_PREFER_PTHREAD_FLAG ON)
@@ -34,6 +35,9 @@ include(cmake/helpers.cmake)
 add_subdirectory(proto)
 add_subdirectory(compiler)
 if(KILN_FUZZ)
+  foreach(folder common backends daemon tests/runtime)
+    add_subdirectory(${folder} EXCLUDE_FROM_ALL)
+  endforeach()
   add_subdirectory(tests/fuzz)
   return()
 endif()

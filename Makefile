@@ -13,7 +13,7 @@ CTEST := ctest --output-on-failure --no-tests=error --timeout 900 --test-dir
 SANITIZED := ASAN_OPTIONS=detect_container_overflow=0:allow_user_poisoning=0 \
   LSAN_OPTIONS=suppressions=$(CURDIR)/tests/leaks.supp:print_suppressions=0
 
-.PHONY: all demo test test-full fuzz lint format bench soak dist install clean toolchain lint-toolchain
+.PHONY: all demo test test-full test-tsan fuzz lint format bench soak dist install clean toolchain lint-toolchain
 # The targets share build folders, and Ninja uses every core already.
 .NOTPARALLEL:
 
@@ -33,13 +33,20 @@ test-full: test
 	$(call build,sanitize,build-sanitize,all tests)
 	$(SANITIZED) $(CTEST) build-sanitize
 	$(SANITIZED) KILN_BUILD=build-sanitize python -m pytest -m 'not slow'
+	$(MAKE) test-tsan
 	$(MAKE) fuzz FUZZ_SECONDS=30
+
+test-tsan: toolchain
+	$(call build,tsan,build-tsan,daemon_test device_test runtime_test)
+	TSAN_OPTIONS=suppressions=$(CURDIR)/tests/tsan/races.supp \
+	  $(CTEST) build-tsan -R '^(daemon|device|runtime)_test$$'
 
 fuzz: toolchain lint-toolchain
 	$(call build,fuzz,build-fuzz,all)
 	tests/fuzz/run.sh $(FUZZ_SECONDS) source_fuzzer
 	tests/fuzz/run.sh $(FUZZ_SECONDS) wire_fuzzer
 	tests/fuzz/run.sh $(FUZZ_SECONDS) file_fuzzer
+	tests/fuzz/run.sh $(FUZZ_SECONDS) request_fuzzer
 
 lint: toolchain lint-toolchain
 	tools/lint.sh
@@ -64,7 +71,7 @@ install: all
 	cmake --install build --strip --prefix "$(PREFIX)"
 
 clean:
-	rm -rf build build-fuzz build-lint build-sanitize demo-output dist
+	rm -rf build build-fuzz build-lint build-sanitize build-tsan demo-output dist
 
 toolchain:
 	@tools/toolchain.sh build environment.yml

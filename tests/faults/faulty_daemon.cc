@@ -1,31 +1,12 @@
-// kilnd on real devices that are wrapped so as to fail when told to. No driver is ever harmed.
-//
-// A test gives its orders as files in the folder $KILN_FAULTS, named ORDER.DEVICE:
-//
-//   lose              the device is lost as its next batch ends
-//   lose-allocating   it is lost at its next allocation
-//   lose-loading      it is lost as its next program is loaded
-//   exhaust           its next allocation finds no memory
-//   hang-loading      loading a program takes until the file is removed
-//   hang-opening      so does reopening the device
-//   fail-opening      reopening it fails until the file is removed
-//
-// The file of an order that happens once is removed when it does. With $KILN_FAULTS_DEVICES, the
-// first device is opened so many times, as if the machine had several.
+// kilnd on $KILN_FAULTS_DEVICES faulty devices, which take their orders from the folder
+// $KILN_FAULTS.
 
-#include <atomic>
-#include <chrono>
 #include <cstdlib>
-#include <filesystem>
 #include <string>
-#include <thread>
-#include <utility>
 
-#include "absl/strings/str_cat.h"
-#include "common/status.h"
 #include "daemon/main.h"
+#include "tests/faults/faulty_device.h"
 
-namespace kiln {
 namespace {
 
 std::string Variable(const char* name, const char* otherwise) {
@@ -33,96 +14,11 @@ std::string Variable(const char* name, const char* otherwise) {
   return value != nullptr ? value : otherwise;
 }
 
-class Orders {
- public:
-  explicit Orders(std::string device) : device_(std::move(device)) {}
-
-  bool Stands(std::string_view order) const { return std::filesystem::exists(File(order)); }
-  bool Take(std::string_view order) const { return std::filesystem::remove(File(order)); }
-  void WaitWhile(std::string_view order) const {
-    while (Stands(order)) std::this_thread::sleep_for(std::chrono::milliseconds(5));
-  }
-
- private:
-  std::string File(std::string_view order) const {
-    return absl::StrCat(folder_, "/", order, ".", device_);
-  }
-
-  std::string folder_ = Variable("KILN_FAULTS", ".");
-  std::string device_;
-};
-
-class FaultyDevice final : public backend::Device {
- public:
-  FaultyDevice(std::unique_ptr<backend::Device> device, const std::string& name)
-      : info_(device->info()), orders_(name), device_(std::move(device)) {
-    info_.name = name;
-  }
-
-  const backend::DeviceInfo& info() const override { return info_; }
-  int64_t memory_in_use() const override { return device_->memory_in_use(); }
-  int64_t memory_pooled() const override { return device_->memory_pooled(); }
-
-  absl::StatusOr<std::shared_ptr<backend::Buffer>> Allocate(int64_t bytes) override {
-    KILN_RETURN_IF_ERROR(Health("lose-allocating"));
-    if (orders_.Take("exhaust")) return absl::ResourceExhaustedError("injected shortage");
-    return device_->Allocate(bytes);
-  }
-
-  absl::StatusOr<std::shared_ptr<backend::Pipeline>> Load(const codegen::Program& program,
-                                                          std::string* compiled) override {
-    orders_.WaitWhile("hang-loading");
-    KILN_RETURN_IF_ERROR(Health("lose-loading"));
-    return device_->Load(program, compiled);
-  }
-
-  Ticket Submit(std::vector<backend::Command> batch, Done done) override {
-    return device_->Submit(std::move(batch),
-                           [this, done = std::move(done)](backend::Outcome outcome) mutable {
-                             if (absl::Status status = Health("lose"); !status.ok()) {
-                               outcome = {.status = std::move(status),
-                                          .seconds = std::vector(outcome.seconds.size(), 0.0)};
-                             }
-                             std::move(done)(std::move(outcome));
-                           });
-  }
-
-  void Stop(Ticket ticket) override { device_->Stop(ticket); }
-
- private:
-  absl::Status Health(std::string_view order) {
-    if (!lost_ && !orders_.Take(order)) return absl::OkStatus();
-    lost_ = true;
-    return absl::UnavailableError(absl::StrCat(info_.name, " is lost: injected fault"));
-  }
-
-  backend::DeviceInfo info_;
-  const Orders orders_;
-  std::atomic<bool> lost_ = false;
-  std::unique_ptr<backend::Device> device_;
-};
-
-absl::StatusOr<backend::Discovery> DiscoverFaulty(const backend::DiscoverOptions& options) {
-  backend::Discovery faulty;
-  for (int i = 0; i < std::stoi(Variable("KILN_FAULTS_DEVICES", "1")); ++i) {
-    KILN_ASSIGN_OR_RETURN(backend::Discovery real, backend::Discover(options));
-    faulty.devices.push_back(std::make_unique<FaultyDevice>(std::move(real.devices.front()),
-                                                            absl::StrCat("vulkan:", i)));
-    faulty.note = real.note;
-    faulty.reopen =
-        [reopen = real.reopen](
-            const backend::DeviceInfo& lost) -> absl::StatusOr<std::unique_ptr<backend::Device>> {
-      const Orders orders(lost.name);
-      orders.WaitWhile("hang-opening");
-      if (orders.Stands("fail-opening")) return absl::UnavailableError("injected failure");
-      KILN_ASSIGN_OR_RETURN(std::unique_ptr<backend::Device> device, reopen(lost));
-      return std::make_unique<FaultyDevice>(std::move(device), lost.name);
-    };
-  }
-  return faulty;
-}
-
 }  // namespace
-}  // namespace kiln
 
-int main(int argc, char** argv) { return kiln::daemon::Main(argc, argv, kiln::DiscoverFaulty); }
+int main(int argc, char** argv) {
+  return kiln::daemon::Main(argc, argv, [](const kiln::backend::DiscoverOptions& options) {
+    return kiln::DiscoverFaulty(options, Variable("KILN_FAULTS", "."),
+                                std::stoi(Variable("KILN_FAULTS_DEVICES", "1")));
+  });
+}

@@ -9,10 +9,17 @@ seeds=build-fuzz/seeds
 corpus=build-fuzz/corpus/$fuzzer
 
 rm -rf "$seeds"
-mkdir -p "$seeds"/{docs,source_fuzzer,wire_fuzzer,file_fuzzer} "$corpus" build-fuzz/findings
+mkdir -p "$seeds"/{docs,{source,wire,file,request}_fuzzer} "$corpus" build-fuzz/findings
 if [[ $fuzzer == file_fuzzer ]]; then
   flags=(-dict=tests/fuzz/file.dict -malloc_limit_mb=256)
   python tests/fuzz/file_seeds.py "$seeds/file_fuzzer"
+elif [[ $fuzzer == request_fuzzer ]]; then
+  # Other threads free what a run allocated, so libFuzzer would look for a leak after nearly each.
+  # With this many features, its entropic schedule would take half of the time.
+  flags=("--seeds=$seeds/$fuzzer" -detect_leaks=0 -rss_limit_mb=4096 -entropic=0)
+  # Only the bundled lavapipe.
+  export VK_DRIVER_FILES=/dev/null
+  export LSAN_OPTIONS=suppressions=$PWD/tests/leaks.supp:print_suppressions=0
 else
   flags=(-dict=tests/fuzz/kiln.dict)
   awk -v folder="$seeds/docs" '
