@@ -78,7 +78,8 @@ class Relay {
     std::array<char, 1 << 16> buffer{};
     int64_t carried = 0;
     for (ssize_t got = 0; (got = read(from, buffer.data(), buffer.size())) > 0;) {
-      if ((carried += got) > allowance) {
+      carried += got;
+      if (carried > allowance) {
         ++cuts;
         break;
       }

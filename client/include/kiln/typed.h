@@ -55,7 +55,7 @@ struct Traits<Array<T, Rank>> {
 };
 
 template <typename A>
-using ElementOf = typename Traits<std::remove_cvref_t<A>>::Type;
+using ElementOf = Traits<std::remove_cvref_t<A>>::Type;
 template <typename A>
 inline constexpr size_t kRankOf = Traits<std::remove_cvref_t<A>>::kRank;
 

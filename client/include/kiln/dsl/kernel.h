@@ -111,18 +111,18 @@ class Entry<IsGraph, List<All...>, List<Input...>, List<Output...>> : public Any
             at) {}
 
   // Called while a graph or kernel is traced.
-  void operator()(const typename All::FromGraph&... arguments, Where at = Where::current()) const {
+  void operator()(const All::FromGraph&... arguments, Where at = Where::current()) const {
     TraceCall({Passed(arguments, at)...}, at);
   }
 
   // Starts a run and returns at once: with nothing, the one output or a tuple of them. Each of
   // these calls takes all the arguments, where std::nullopt omits an output, or all but the
   // outputs.
-  auto operator()(const Client& client, const typename All::FromClient&... arguments,
+  auto operator()(const Client& client, const All::FromClient&... arguments,
                   const RunOptions& options = {}) const {
     return Call(client, Bind({arguments.argument()...}), options);
   }
-  auto operator()(const Client& client, const typename Input::FromClient&... arguments,
+  auto operator()(const Client& client, const Input::FromClient&... arguments,
                   const RunOptions& options = {}) const
     requires kMayOmit
   {
@@ -130,11 +130,11 @@ class Entry<IsGraph, List<All...>, List<Input...>, List<Output...>> : public Any
   }
 
   // The same for the run's future, which has its named results, prints and times.
-  Future Launch(const Client& client, const typename All::FromClient&... arguments,
+  Future Launch(const Client& client, const All::FromClient&... arguments,
                 const RunOptions& options = {}) const {
     return Loaded(client, options).Launch(name(), Bind({arguments.argument()...}), options);
   }
-  Future Launch(const Client& client, const typename Input::FromClient&... arguments,
+  Future Launch(const Client& client, const Input::FromClient&... arguments,
                 const RunOptions& options = {}) const
     requires kMayOmit
   {
@@ -142,13 +142,11 @@ class Entry<IsGraph, List<All...>, List<Input...>, List<Output...>> : public Any
   }
 
   // And for its snapshots, as they come.
-  [[nodiscard]] kiln::Stream Stream(const Client& client,
-                                    const typename All::FromClient&... arguments,
+  [[nodiscard]] kiln::Stream Stream(const Client& client, const All::FromClient&... arguments,
                                     const RunOptions& options = {}) const {
     return Loaded(client, options).Stream(name(), Bind({arguments.argument()...}), options);
   }
-  [[nodiscard]] kiln::Stream Stream(const Client& client,
-                                    const typename Input::FromClient&... arguments,
+  [[nodiscard]] kiln::Stream Stream(const Client& client, const Input::FromClient&... arguments,
                                     const RunOptions& options = {}) const
     requires kMayOmit
   {

@@ -44,10 +44,10 @@ struct Traits<Tile<Use, T, Rows, Columns>> {
 };
 
 template <typename T>
-using Component = typename Traits<T>::Component;
+using Component = Traits<T>::Component;
 // T with components of type U.
 template <typename T, typename U>
-using With = typename Traits<T>::template With<U>;
+using With = Traits<T>::template With<U>;
 
 template <typename T>
 concept Vector = (Traits<T>::kType.kind == Type::Kind::kVector);
@@ -78,10 +78,10 @@ struct HeldBy {
 };
 template <Traced A>
 struct HeldBy<A> {
-  using type = typename A::Held;
+  using type = A::Held;
 };
 template <typename A>
-using Held = typename HeldBy<A>::type;
+using Held = HeldBy<A>::type;
 
 // A plain number takes the type of its place, but a fraction is no integer and a number no bool.
 template <typename A, typename T>

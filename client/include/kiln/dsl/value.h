@@ -179,12 +179,12 @@ template <internal::Quantity A>
 Var(const A&) -> Var<internal::Held<A>>;
 
 // `min=` and `max=`, on a variable or an element. Like `+=`, they are safe from many iterations.
-template <typename P, typename T = typename std::remove_cvref_t<P>::Held>
+template <typename P, typename T = std::remove_cvref_t<P>::Held>
   requires std::convertible_to<P, internal::Place<T>>
 void UpdateMin(P&& place, std::type_identity_t<internal::Operand<T>> value) {
   internal::Assign(internal::Place<T>(std::forward<P>(place), value.where), "min", value);
 }
-template <typename P, typename T = typename std::remove_cvref_t<P>::Held>
+template <typename P, typename T = std::remove_cvref_t<P>::Held>
   requires std::convertible_to<P, internal::Place<T>>
 void UpdateMax(P&& place, std::type_identity_t<internal::Operand<T>> value) {
   internal::Assign(internal::Place<T>(std::forward<P>(place), value.where), "max", value);
