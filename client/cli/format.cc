@@ -167,6 +167,7 @@ std::string FormatDevices(const DeviceList& list) {
                           device.uuid, FormatSize(device.memory_used_bytes),
                           FormatSize(device.memory_capacity_bytes),
                           absl::StrJoin(device.features, " "));
+    if (device.lost) text += "  state     lost; the daemon is opening it again\n";
     std::string_view label = "limits";
     for (const auto& [name, limit] : device.limits) {
       absl::StrAppendFormat(&text, "  %-8s  %s %d\n", label, name, limit);

@@ -245,8 +245,12 @@ int ExitStatus(int argc, char** argv, const std::stop_token& stop) {
   } catch (const QuietFailure&) {
     return kFailedJob;
   } catch (const Error& error) {
+    std::string message = error.what();
+    if (error.reason() == "WORKSPACE_LOST") {
+      message += " (`kiln put` and `kiln run` do that, and `kiln rm --all` closes it)";
+    }
     // Diagnostics begin with their place, for editors to jump to.
-    (error.reason() == "COMPILE_ERROR" ? Say : Complain)(error.what());
+    (error.reason() == "COMPILE_ERROR" ? Say : Complain)(message);
   } catch (const std::bad_alloc&) {
     Complain("this machine is out of memory");
   } catch (const std::exception& error) {

@@ -47,8 +47,6 @@ Session::Session(const Options& options, Workspace workspace)
   }
   ClientOptions settings{
       .device = options.device, .workspace = options.workspace, .stop = options.stop};
-  // If this process is killed, what it had uploaded should not hold the device for long.
-  if (options.workspace.empty()) settings.lease = std::chrono::minutes(5);
   if (const Timeout lease = ParseTime("--lease", options.lease)) {
     RequireWorkspace(options);
     settings.lease = std::chrono::ceil<std::chrono::seconds>(

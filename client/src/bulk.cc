@@ -73,6 +73,7 @@ class Uploader {
   // Even the smallest has a session. A message that was given up for lost could otherwise still
   // arrive, after its repeat and whatever the caller wrote next.
   void Run() {
+    convoy_.Persist([&] { connection_.OpenWorkspace(convoy_.limits()); });
     std::random_device random;
     session_ = std::format("{:08x}{:08x}{:08x}", random(), random(), random());
     try {
@@ -143,7 +144,6 @@ void UploadInBulk(const ArrayState& array, std::optional<Stretch> stretch, const
   Pipeline& pipeline = array.connection->pipeline();
   pipeline.Settle(array.name, whole ? Use::kReplace : Use::kWrite, limits);
   if (!stretch) pipeline.AwaitDeletions(limits);
-  array.connection->OpenWorkspace(limits);
   uploader.Run();
 }
 
@@ -153,7 +153,7 @@ void DownloadInBulk(const ArrayState& array, Stretch stretch, const CordSink& si
   Convoy convoy(connection, stretch.bytes, options, limits);
   connection.pipeline().Settle(array.name, options.accept_incomplete ? Use::kReplace : Use::kRead,
                                limits);
-  connection.OpenWorkspace(limits);
+  convoy.Persist([&] { connection.OpenWorkspace(limits); });
   // Set by the first response, before there is a second thread.
   std::optional<uint64_t> version;
   const auto fetch = [&](Convoy::Piece& piece) {

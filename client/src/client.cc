@@ -61,8 +61,9 @@ AnyArray Client::Find(std::string_view name, const CallOptions& options) const {
     return AnyArray(std::make_shared<internal::ArrayState>(
         connection_, name, internal::FromWire(info.dtype()), internal::FromWire(info.shape())));
   }
-  throw Error(Code::kNotFound, "ARRAY_NOT_FOUND",
-              absl::StrCat("the workspace ", workspace(), " has no array '", name, "'"));
+  throw connection_->ErrorOf(
+      Code::kNotFound, "ARRAY_NOT_FOUND",
+      absl::StrCat("the workspace ", workspace(), " has no array '", name, "'"));
 }
 
 }  // namespace kiln

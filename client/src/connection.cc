@@ -22,6 +22,8 @@ namespace kiln::internal {
 namespace {
 
 constexpr std::chrono::seconds kCleanupTimeout{2};
+// Nobody comes back for the arrays of a client that was killed; but this outlasts a short outage.
+constexpr std::chrono::seconds kOwnLease = std::chrono::minutes(5);
 
 // Empty unless the daemon itself made the error.
 std::string ReasonOf(const grpc::Status& status) {
@@ -55,6 +57,7 @@ Error ErrorOfStatus(const grpc::Status& status, std::string_view address) {
                          InnermostCause(status.error_message()))};
   }
   std::string message = status.error_message();
+  if (message.empty()) message = absl::StrCat("the daemon at ", address, " answered ", Name(code));
   if (code == Code::kCancelled) message = "the call was cancelled";
   if (code == Code::kDeadlineExceeded) message = "the deadline passed before the call finished";
   return {code, std::string(kiln::Name(code)), message};
@@ -122,24 +125,31 @@ struct Connection::Stubs {
 // The context of one RPC.
 class Connection::Call {
  public:
-  Call(const Connection& connection, const Limits& limits)
-      : address_(connection.address_), on_stop_(limits.stop, [this] { context_.TryCancel(); }) {
+  Call(Connection& connection, const Limits& limits, int lane = kMainLane)
+      : connection_(connection),
+        lane_(lane),
+        stubs_(connection.Lane(lane)),
+        on_stop_(limits.stop, [this] { context_.TryCancel(); }) {
     context_.set_deadline(limits.deadline);
     if (connection.opened_) Name(connection.workspace_);
   }
 
   grpc::ClientContext* context() { return &context_; }
+  const std::shared_ptr<grpc::Channel>& channel() const { return stubs_->channel; }
+  v1::ComputeService::Stub& compute() const { return stubs_->compute; }
 
   void Name(const std::string& workspace) {
     if (!std::exchange(named_, true)) context_.AddMetadata("kiln-workspace", workspace);
   }
 
   void Require(const grpc::Status& status) const {
-    if (!status.ok()) throw ErrorOfStatus(status, address_);
+    if (!status.ok()) throw connection_.NoteFailure(status, lane_);
   }
 
  private:
-  const std::string& address_;
+  Connection& connection_;
+  const int lane_;
+  const std::shared_ptr<Stubs> stubs_;
   bool named_ = false;
   grpc::ClientContext context_;
   std::stop_callback<std::function<void()>> on_stop_;
@@ -149,8 +159,8 @@ template <typename Response>
 class Connection::StreamingCall final : public Responses<Response> {
  public:
   template <typename Start>
-  StreamingCall(const Connection& connection, const Limits& limits, const Start& start)
-      : call_(connection, limits), reader_(start(call_.context())) {}
+  StreamingCall(Connection& connection, const Limits& limits, int lane, const Start& start)
+      : call_(connection, limits, lane), reader_(start(call_)) {}
 
   ~StreamingCall() override {
     if (finished_) return;
@@ -186,12 +196,11 @@ Connection::Connection(std::string_view address, const ClientOptions& options)
     throw Error(Code::kInvalidArgument, "BAD_ADDRESS",
                 absl::StrCat("'", address, "' is not an address: write HOST:PORT or unix:PATH"));
   }
-  stubs_ = std::make_unique<Stubs>(dialer_);
 
   const Limits limits(options.connect_timeout, options.stop);
   Call call(*this, limits);
   v1::ListDevicesResponse devices;
-  const grpc::Status status = stubs_->compute.ListDevices(call.context(), {}, &devices);
+  const grpc::Status status = call.compute().ListDevices(call.context(), {}, &devices);
   if (!status.ok() && !options.stop.stop_requested() && ReasonOf(status).empty()) {
     dialer_.Diagnose(status);
     std::string cause(InnermostCause(status.error_message()));
@@ -206,13 +215,13 @@ Connection::Connection(std::string_view address, const ClientOptions& options)
   }
   call.Require(status);
   if (options.workspace.empty()) return;
-  if (!options.create_workspace) {
-    Call probe(*this, limits);
-    probe.Name(workspace_);
-    v1::ListArraysResponse arrays;
-    probe.Require(stubs_->compute.ListArrays(probe.context(), {}, &arrays));
+  opened_ = in_doubt_ = !options.create_workspace;
+  try {
+    OpenWorkspace(limits);
+  } catch (const Error& error) {
+    // It can still be closed. Any other call on it says that it is lost.
+    if (error.reason() != "WORKSPACE_LOST") throw;
   }
-  OpenWorkspace(limits);
 }
 
 Connection::~Connection() {
@@ -221,69 +230,86 @@ Connection::~Connection() {
   if (!opened_ || !options_.workspace.empty()) return;
   Call call(*this, Limits(kCleanupTimeout, {}));
   v1::CloseWorkspaceResponse response;
-  stubs_->compute.CloseWorkspace(call.context(), {}, &response);
+  call.compute().CloseWorkspace(call.context(), {}, &response);
 }
 
 void Connection::OpenWorkspace(const Limits& limits) {
   // Two threads may both get past this, and opening twice is harmless.
-  if (!opened_) Open(*stubs_, limits);
-}
-
-void Connection::Open(Stubs& stubs, const Limits& limits) {
+  if (opened_ && !in_doubt_) return;
+  if (opened_) Probe(options_.create_workspace || options_.workspace.empty(), limits);
   v1::OpenWorkspaceRequest request;
   request.set_device(options_.device);
-  if (options_.lease) request.mutable_lease()->set_seconds(options_.lease->count());
+  if (options_.lease || options_.workspace.empty()) {
+    request.mutable_lease()->set_seconds(options_.lease.value_or(kOwnLease).count());
+  }
   Call call(*this, limits);
   call.Name(workspace_);
   v1::OpenWorkspaceResponse response;
-  call.Require(stubs.compute.OpenWorkspace(call.context(), request, &response));
+  call.Require(call.compute().OpenWorkspace(call.context(), request, &response));
   pipeline_->KeepLease(std::chrono::duration<double>(
       static_cast<double>(response.lease().seconds()) + 1e-9 * response.lease().nanos()));
+  in_doubt_ = false;
   opened_ = true;
+}
+
+void Connection::Probe(bool may_be_gone, const Limits& limits) {
+  Call call(*this, limits);
+  v1::ListArraysResponse arrays;
+  const grpc::Status status = call.compute().ListArrays(call.context(), {}, &arrays);
+  if (may_be_gone && ReasonOf(status).starts_with("WORKSPACE_")) {
+    const std::scoped_lock lock(mutex_);
+    loss_ = status.error_message();
+  } else {
+    call.Require(status);
+  }
 }
 
 std::string Connection::NewArrayName() { return array_prefix_ + InBase36(arrays_++); }
 
-std::shared_ptr<Link> Connection::MakeLink(Link::Listener& listener, bool again,
-                                           const Limits* limits, std::string& loss) {
-  // The old channel may be waiting out a back-off, and fails every call until then.
-  std::optional<Stubs> fresh;
-  Stubs& stubs = again ? fresh.emplace(dialer_) : *stubs_;
-  if (limits != nullptr) OpenWorkspace(*limits);
-  if (limits != nullptr && again) {
-    Call call(*this, *limits);
-    v1::ListArraysResponse arrays;
-    const grpc::Status status = stubs.compute.ListArrays(call.context(), {}, &arrays);
-    if (ReasonOf(status).starts_with("WORKSPACE_")) {
-      loss = status.error_message();
-      Open(stubs, *limits);
-    } else {
-      call.Require(status);
-    }
-  }
+std::shared_ptr<Link> Connection::MakeLink(Link::Listener& listener) {
   const auto explain = [this](const grpc::Status& status) {
-    return ErrorOfStatus(status, address_);
+    // Nothing holds the lease from now on.
+    in_doubt_ = true;
+    return NoteFailure(status, kMainLane);
   };
-  return Link::Make(stubs.channel, workspace_, explain, listener);
+  return Link::Make(Lane(kMainLane)->channel, workspace_, explain, listener);
+}
+
+Error Connection::ErrorOf(Code code, std::string reason, std::string message) {
+  const std::scoped_lock lock(mutex_);
+  if (reason == "ARRAY_NOT_FOUND" && !loss_.empty()) {
+    absl::StrAppend(&message, " (it was opened again after this: ", loss_, ")");
+  }
+  return {code, std::move(reason), message};
+}
+
+Error Connection::NoteFailure(const grpc::Status& status, int lane) {
+  const Error error = ErrorOfStatus(status, address_);
+  if (error.reason() == "CONNECTION_LOST") DropLane(lane);
+  if (error.reason().starts_with("WORKSPACE_") ||
+      (lane == kMainLane && error.code() == Code::kUnavailable)) {
+    in_doubt_ = true;
+  }
+  return ErrorOf(error.code(), std::string(error.reason()), error.what());
 }
 
 void Connection::Invoke(absl::FunctionRef<Sender> send, const Limits& limits) {
   Call call(*this, limits);
-  call.Require(send(stubs_->channel, call.context()));
+  call.Require(send(call.channel(), call.context()));
 }
 
 v1::ListDevicesResponse Connection::ListDevices(const Limits& limits) {
   pipeline_->AwaitDeletions(limits);
   Call call(*this, limits);
   v1::ListDevicesResponse response;
-  call.Require(stubs_->compute.ListDevices(call.context(), {}, &response));
+  call.Require(call.compute().ListDevices(call.context(), {}, &response));
   return response;
 }
 
 v1::GetActivityResponse Connection::GetActivity(const Limits& limits) {
   Call call(*this, limits);
   v1::GetActivityResponse response;
-  call.Require(stubs_->compute.GetActivity(call.context(), {}, &response));
+  call.Require(call.compute().GetActivity(call.context(), {}, &response));
   return response;
 }
 
@@ -291,28 +317,29 @@ void Connection::DeleteArray(const v1::DeleteArrayRequest& request, const Limits
   OpenWorkspace(limits);
   Call call(*this, limits);
   v1::DeleteArrayResponse response;
-  call.Require(stubs_->compute.DeleteArray(call.context(), request, &response));
+  call.Require(call.compute().DeleteArray(call.context(), request, &response));
 }
 
 void Connection::CloseWorkspace(const Limits& limits) {
   if (!opened_) return;
   Call call(*this, limits);
   v1::CloseWorkspaceResponse response;
-  call.Require(stubs_->compute.CloseWorkspace(call.context(), {}, &response));
+  call.Require(call.compute().CloseWorkspace(call.context(), {}, &response));
 }
 
 v1::CompileResponse Connection::Compile(const v1::CompileRequest& request, const Limits& limits) {
   Call call(*this, limits);
   v1::CompileResponse response;
-  call.Require(stubs_->compute.Compile(call.context(), request, &response));
+  call.Require(call.compute().Compile(call.context(), request, &response));
   return response;
 }
 
 std::unique_ptr<Responses<v1::RunResponse>> Connection::Run(const v1::RunRequest& request,
                                                             const Limits& limits) {
+  if (opened_) OpenWorkspace(limits);
   return std::make_unique<StreamingCall<v1::RunResponse>>(
-      *this, limits,
-      [&](grpc::ClientContext* context) { return stubs_->compute.Run(context, request); });
+      *this, limits, kMainLane,
+      [&](Call& call) { return call.compute().Run(call.context(), request); });
 }
 
 v1::ListArraysResponse Connection::ListArrays(const Limits& limits) {
@@ -320,29 +347,28 @@ v1::ListArraysResponse Connection::ListArrays(const Limits& limits) {
   OpenWorkspace(limits);
   Call call(*this, limits);
   v1::ListArraysResponse response;
-  call.Require(stubs_->compute.ListArrays(call.context(), {}, &response));
+  call.Require(call.compute().ListArrays(call.context(), {}, &response));
   return response;
 }
 
 std::shared_ptr<Connection::Stubs> Connection::Lane(int lane) {
-  const std::scoped_lock lock(lanes_mutex_);
+  const std::scoped_lock lock(mutex_);
   std::shared_ptr<Stubs>& stubs = lanes_[lane];
   if (stubs == nullptr) stubs = std::make_shared<Stubs>(dialer_);
   return stubs;
 }
 
 void Connection::DropLane(int lane) {
-  const std::scoped_lock lock(lanes_mutex_);
+  const std::scoped_lock lock(mutex_);
   lanes_.erase(lane);
 }
 
 void Connection::Upload(int lane, absl::FunctionRef<bool(v1::UploadRequest&)> next,
                         const Limits& limits) {
-  Call call(*this, limits);
+  Call call(*this, limits, lane);
   call.Name(workspace_);
   v1::UploadResponse response;
-  const std::shared_ptr<Stubs> stubs = Lane(lane);
-  const auto writer = stubs->compute.Upload(call.context(), &response);
+  const auto writer = call.compute().Upload(call.context(), &response);
   try {
     // A write fails only once the call has ended, and `Finish` says why.
     for (v1::UploadRequest message; next(message) && writer->Write(message);) message.Clear();
@@ -358,8 +384,8 @@ void Connection::Upload(int lane, absl::FunctionRef<bool(v1::UploadRequest&)> ne
 std::unique_ptr<Responses<v1::DownloadResponse>> Connection::Download(
     int lane, const v1::DownloadRequest& request, const Limits& limits) {
   return std::make_unique<StreamingCall<v1::DownloadResponse>>(
-      *this, limits,
-      [&](grpc::ClientContext* context) { return Lane(lane)->compute.Download(context, request); });
+      *this, limits, lane,
+      [&](Call& call) { return call.compute().Download(call.context(), request); });
 }
 
 }  // namespace kiln::internal

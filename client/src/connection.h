@@ -57,12 +57,13 @@ class Connection {
   // One that no other array of the workspace has.
   std::string NewArrayName();
 
-  // The client's own workspace is opened only when an array needs it.
+  // The client's own workspace is opened only when an array needs it. After a failure that may
+  // have ended the workspace, this looks for it, and opens it anew if it is gone.
   void OpenWorkspace(const Limits& limits);
-  // A stream for the pipeline; `again` if it has had one. With `limits`, this first opens the
-  // workspace, and if that had been open and was gone, says in `loss` how it was told so.
-  std::shared_ptr<Link> MakeLink(Link::Listener& listener, bool again, const Limits* limits,
-                                 std::string& loss);
+  // A stream for the pipeline.
+  std::shared_ptr<Link> MakeLink(Link::Listener& listener);
+  // For a missing array, it adds why the workspace had to be opened again, if it has.
+  Error ErrorOf(Code code, std::string reason, std::string message);
 
   // For a unary call of another service, which `send` makes.
   using Sender = grpc::Status(const std::shared_ptr<grpc::Channel>&, grpc::ClientContext*);
@@ -93,17 +94,26 @@ class Connection {
   template <typename Response>
   class StreamingCall;
 
-  void Open(Stubs& stubs, const Limits& limits);
+  // For all calls but large transfers.
+  static constexpr int kMainLane = -1;
+
+  // Throws unless the workspace is there, or is gone and `may_be_gone`.
+  void Probe(bool may_be_gone, const Limits& limits);
   std::shared_ptr<Stubs> Lane(int lane);
+  // For every call that fails, so that the next one starts afresh where it must.
+  Error NoteFailure(const grpc::Status& status, int lane);
 
   std::string address_;
   Dialer dialer_;
   ClientOptions options_;
   std::string workspace_;
   std::atomic<bool> opened_ = false;
-  std::unique_ptr<Stubs> stubs_;
-  std::mutex lanes_mutex_;
+  // The workspace may have ended since it was opened.
+  std::atomic<bool> in_doubt_ = false;
+  std::mutex mutex_;
   std::map<int, std::shared_ptr<Stubs>> lanes_;
+  // How the daemon last said that the workspace was gone.
+  std::string loss_;
   std::string array_prefix_;
   std::atomic<uint64_t> arrays_ = 0;
   std::unique_ptr<Pipeline> pipeline_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <mutex>
 #include <optional>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "client/src/collector.h"
@@ -99,7 +100,16 @@ void Future::Wait(const CallOptions& options) const {
 Result Future::Get(const CallOptions& options) const {
   const internal::Limits limits(options.timeout, options.stop);
   internal::Pending& call = *state_->call;
-  state_->pipeline().Await(call, limits);
+  try {
+    state_->pipeline().Await(call, limits);
+  } catch (const Error&) {
+    if (!call.done || call.failure == nullptr || !state_->on_print) throw;
+    const std::scoped_lock lock(state_->mutex);
+    for (const v1::RunResponse& event : std::exchange(call.events, {})) {
+      if (event.has_print()) state_->on_print(event.print());
+    }
+    throw;
+  }
   const std::scoped_lock lock(state_->mutex);
   if (state_->result) return *state_->result;
   internal::Collector collector(state_->on_print);

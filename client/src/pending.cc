@@ -13,6 +13,8 @@ void Failures::Note(const Pending& call) {
   if (failure == nullptr && by_array_.empty()) return;
   for (const auto& [name, use] : call.uses) {
     if (use == Use::kRead) continue;
+    // A call that is cancelled or late is answered ahead of those before it.
+    if (const std::shared_ptr<Failure> known = Of(name); known && known->id > call.id) continue;
     if (failure == nullptr) {
       by_array_.erase(name);
     } else {

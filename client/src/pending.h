@@ -34,6 +34,8 @@ struct Failure {
   // The call whose failure led to this one, or zero.
   uint64_t cause = 0;
   bool thrown = false;
+  // The daemon was told to forget it, as one of its arrays was overwritten. Others may be left.
+  bool acknowledged = false;
 };
 
 // The pipeline's lock guards it from when it is submitted until it is `done`.

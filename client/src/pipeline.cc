@@ -5,7 +5,6 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_set.h"
-#include "absl/strings/str_cat.h"
 #include "google/protobuf/util/time_util.h"
 
 namespace kiln::internal {
@@ -62,10 +61,13 @@ void Pipeline::Submit(v1::Operation operation, const std::shared_ptr<Pending>& c
            [&] { return state_ == State::kClosed || (state_ == State::kOpen && HasRoom()); });
     }
   }
-  // The daemon's memory of a failure ends with its stream.
+  // The daemon's memory of a failure ends with its stream, or when it is acknowledged.
   for (const auto& [name, use] : call->uses) {
-    const std::shared_ptr<Failure> failure = failures_.Of(name);
-    if (failure != nullptr && failure->id < first_id_ && use != Use::kReplace) Throw(*failure);
+    const std::shared_ptr<Failure> failure = use == Use::kReplace ? nullptr : failures_.Of(name);
+    if (failure != nullptr && (failure->id < first_id_ || failure->acknowledged)) Throw(*failure);
+  }
+  for (const auto& [name, use] : call->uses) {
+    if (use == Use::kReplace) failures_.Forget(name);
   }
   if (limits.deadline != std::chrono::system_clock::time_point::max()) {
     const std::chrono::nanoseconds left = limits.deadline - std::chrono::system_clock::now();
@@ -144,7 +146,7 @@ void Pipeline::Settle(const std::string& array, Use use, const Limits& limits) {
   if (failure == nullptr) return;
   if (use != Use::kReplace) Throw(*failure);
   failures_.Forget(array);
-  Acknowledge(failure->id);
+  if (!std::exchange(failure->acknowledged, true)) Acknowledge(failure->id);
 }
 
 void Pipeline::AwaitDeletions(const Limits& limits) {
@@ -200,7 +202,6 @@ void Pipeline::WaitFor(Lock& lock, const Calls& calls, const Limits& limits) {
 // With `limits` it first makes sure of the workspace. Without, it neither waits nor throws.
 void Pipeline::Open(Lock& lock, const Limits* limits) {
   state_ = State::kChanging;
-  const bool again = link_ != nullptr;
   absl::Cleanup undo = [&] {
     lock.lock();
     state_ = State::kClosed;
@@ -208,12 +209,11 @@ void Pipeline::Open(Lock& lock, const Limits* limits) {
     nudged_.notify_one();
   };
   lock.unlock();
-  std::string loss;
-  const std::shared_ptr<Link> link = connection_.MakeLink(*this, again, limits, loss);
+  if (limits != nullptr) connection_.OpenWorkspace(*limits);
+  const std::shared_ptr<Link> link = connection_.MakeLink(*this);
   std::move(undo).Cancel();
   link->Start();
   lock.lock();
-  if (!loss.empty()) loss_ = std::move(loss);
   link_ = link;
   first_id_ = next_id_;
   writing_ = false;
@@ -285,13 +285,6 @@ void Pipeline::Throw(Failure& failure) {
   throw Error(failure.error);
 }
 
-Error Pipeline::ErrorOf(const v1::Reply::Failed& failed) const {
-  const bool lost = !loss_.empty() && failed.info().reason() == "ARRAY_NOT_FOUND";
-  return {static_cast<Code>(failed.code()), failed.info().reason(),
-          lost ? absl::StrCat(failed.message(), " (it was opened again after this: ", loss_, ")")
-               : failed.message()};
-}
-
 void Pipeline::Conclude(Pending& call) {
   pending_bytes_ -= call.bytes;
   if (!call.deletes || call.failure == nullptr) failures_.Note(call);
@@ -310,8 +303,11 @@ void Pipeline::OnReplies(v1::ExecuteResponse& response) {
       if (reply.has_finished()) {
         call.finished = std::move(*reply.mutable_finished());
       } else {
+        const v1::Reply::Failed& failed = reply.failed();
         call.failure =
-            std::make_shared<Failure>(ErrorOf(reply.failed()), call.id, reply.failed().cause());
+            std::make_shared<Failure>(connection_.ErrorOf(static_cast<Code>(failed.code()),
+                                                          failed.info().reason(), failed.message()),
+                                      call.id, failed.cause());
       }
       Conclude(call);
       ended.push_back(std::move(pending_.extract(found).mapped()));
@@ -363,7 +359,8 @@ void Pipeline::OnEnd(const Error& error) {
   lock.lock();
   state_ = State::kClosed;
   // After any other error, trying again is for the next call.
-  const bool passing = error.code() == Code::kUnavailable || error.code() == Code::kCancelled;
+  const bool passing = error.code() == Code::kUnavailable || error.code() == Code::kCancelled ||
+                       error.code() == Code::kResourceExhausted;
   reopen_ = passing ? Clock::now() + renewal_ : Clock::time_point::max();
   changed_.notify_all();
   nudged_.notify_one();

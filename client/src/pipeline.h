@@ -72,7 +72,6 @@ class Pipeline : private Link::Listener {
   void Flush(Lock& lock);
   void Acknowledge(uint64_t id);
   [[noreturn]] void Throw(Failure& failure);
-  Error ErrorOf(const v1::Reply::Failed& failed) const;
   void Conclude(Pending& call);
   void Attend(const std::stop_token& stop);
 
@@ -91,8 +90,6 @@ class Pipeline : private Link::Listener {
   // When the attendant is to open a stream, if there is none.
   Clock::time_point reopen_ = Clock::time_point::max();
   Clock::duration renewal_ = {};
-  // Why the workspace had to be opened again, if it has.
-  std::string loss_;
 
   std::map<uint64_t, std::shared_ptr<Pending>> pending_;
   size_t pending_bytes_ = 0;

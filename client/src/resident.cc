@@ -39,9 +39,13 @@ ArrayState::~ArrayState() {
   if (owned) connection->pipeline().Delete(name);
 }
 
+void ArrayState::AwaitType(const Limits& limits) const {
+  if (origin_ != nullptr) connection->pipeline().Await(*origin_, limits);
+}
+
 const ArrayState::Described& ArrayState::Type() const {
   if (origin_ == nullptr) return *type_;
-  connection->pipeline().Await(*origin_, {std::nullopt, {}});
+  AwaitType({std::nullopt, {}});
   const std::scoped_lock lock(mutex_);
   if (type_) return *type_;
   const auto& arrays = origin_->finished.arrays();

@@ -32,8 +32,11 @@ class RunState {
     request_.set_progress(on_progress_ != nullptr);
     held_ = std::move(builder.held());
     staged_ = std::move(builder.staged());
-    for (const auto& [name, use] : builder.uses())
+    // Replacing an array forgets its failure, which must first reach any other use of it.
+    std::ranges::sort(builder.uses(), {}, &NamedUse::use);
+    for (const auto& [name, use] : builder.uses()) {
       connection_.pipeline().Settle(name, use, limits_);
+    }
     connection_.pipeline().AwaitDeletions(limits_);
     responses_ = connection_.Run(request_, limits_);
   }

@@ -35,6 +35,8 @@ class ArrayState {
   Dtype dtype() const { return dtype_ ? *dtype_ : Type().dtype; }
   size_t rank() const { return rank_ ? *rank_ : shape().rank(); }
   const Shape& shape() const { return Type().shape; }
+  // After it, those three do not wait.
+  void AwaitType(const Limits& limits) const;
 
   // These are pipelined, and do nothing for an array that is large. Making an array waits only if
   // it has a name, as it may then outlast every call that could tell of a failure.

@@ -86,7 +86,10 @@ void ArrayState::Download(std::span<std::byte> destination, const Limits& limits
 }  // namespace internal
 
 std::optional<HostArray> AnyArray::DownloadIfSmall(const TransferOptions& options) const {
-  if (view_ || options.accept_incomplete) return std::nullopt;
+  if (view_ || options.accept_incomplete) {
+    state_->AwaitType({options.timeout, options.stop});
+    return std::nullopt;
+  }
   std::optional<HostArray> small = state_->DownloadIfSmall({options.timeout, options.stop});
   if (small) internal::ReportWhole(options.progress, small->bytes().size());
   return small;
@@ -129,6 +132,7 @@ void AnyArray::DownloadInto(const ByteSink& sink, const TransferOptions& options
 
 void AnyArray::UploadFrom(const ByteSource& source, const TransferOptions& options) const {
   const internal::Limits limits(options.timeout, options.stop);
+  state_->AwaitType(limits);
   if (!internal::HasGaps(*this)) {
     internal::UploadInBulk(*state_, internal::StretchOf(*this), source, options, limits);
     return;
@@ -139,11 +143,13 @@ void AnyArray::UploadFrom(const ByteSource& source, const TransferOptions& optio
 }
 
 void AnyArray::UploadBytes(std::span<const std::byte> bytes, const TransferOptions& options) const {
+  state_->AwaitType({options.timeout, options.stop});
   internal::RequireBytes(bytes.size(), dtype(), shape());
   UploadFrom(internal::SourceOf(bytes), options);
 }
 
 void AnyArray::Upload(const HostArray& values, const TransferOptions& options) const {
+  state_->AwaitType({options.timeout, options.stop});
   internal::RequireDtype(dtype(), values.dtype());
   if (values.shape() != shape()) {
     throw Error(Code::kInvalidArgument, "BAD_SHAPE",

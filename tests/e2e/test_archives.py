@@ -91,6 +91,11 @@ def test_stacking_on_two_numbers_with_padding_and_from_one(kiln):
     assert kiln.read("input:l*/e*").tolist() == [[10, 11, 12], [20, 21, 22]]
 
 
+def test_a_tensor_that_layer_zero_lacks_is_a_gap(kiln):
+    write(kiln, npz({"h.0.w": [1], "h.1.w": [1], "h.1.bias": [1], "h.2.bias": [1]}))
+    assert "a gap: there is no h.0.bias" in refusal(kiln, "input:h.*.bias")
+
+
 @pytest.mark.parametrize(
     ("arrays", "cause"),
     [

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from command import Kiln
 from faulty import FaultyDaemon
 from harness import PATIENCE, Result, fails, pb, run_request, wait_until
 from sources import BUMP, REPEAT, SPIN, TUNED
@@ -71,6 +72,26 @@ def test_a_lost_device_fails_its_work_and_is_reopened(faulty):
         again.run(BUMP, x="@x")
         assert again.download("x").tolist() == [2, 2, 2]
     assert faulty.metric("kiln_quota_used", quota="workspaces") == 0
+
+
+def test_the_command_shows_a_loss_and_gets_past_it(faulty, tmp_path):
+    kiln = Kiln(tmp_path, faulty.address)
+    for name in ["closed", "filled"]:
+        kiln("put", "-w", name, "x=[1]")
+    reopening = faulty.order("hang-opening")
+    faulty.order("lose")
+    assert "is lost" in kiln("run", "std.sum", "x=[1]", status=1).stderr
+    assert "state     lost" in kiln("devices").stdout
+    reopening.unlink()
+    faulty.wait_until_reopened()
+    assert "lost" not in kiln("devices").stdout
+
+    for words in [["ls"], ["get", "x"], ["rm", "x"]]:
+        assert "`kiln rm --all` closes it" in kiln(*words, "-w", "closed", status=1).stderr
+    kiln("rm", "--all", "-w", "closed")
+    kiln("put", "-w", "filled", "y=[2]")
+    assert "[2]" in kiln("get", "-w", "filled", "y").stdout
+    assert "closed" not in kiln("ls").stdout
 
 
 def test_a_loss_ends_streams_whether_they_are_busy_or_idle(faulty):

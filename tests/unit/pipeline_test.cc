@@ -18,6 +18,8 @@ kernel add_to(x: [n]i32, y: mut [n]i32) { parallel i in 0..n { y[i] += x[i]; } }
 kernel next<T>(x: [n]T, y: out [n]T) { parallel i in 0..n { y[i] = x[i] + T(1); } }
 kernel fetch(x: [n]i32, at: index, y: out [1]i32) { parallel i in 0..1 { y[i] = x[at]; } }
 graph tell(x: [n]i32) { print("first", x[0]); emit x; return last = x[n - 1]; }
+graph pair(x: [n]i32, y: out [n]i32, z: out [n]i32) { next(x, y); next(x, z); }
+graph complain(x: [n]i32) { print("first", x[0]); assert(x[0] == 0); }
 graph spin(y: mut [n]i32) { var k = 0; while k >= 0 { k = (k + 1) % 7; } }
 )";
 // Too many to travel with the calls.
@@ -112,6 +114,52 @@ TEST_F(PipelineTest, KeepsTheArraysOfARefusedCall) {
   }
 }
 
+TEST_F(PipelineTest, KeepsAFailureForTheOutputThatWasNotOverwritten) {
+  const Array<int> y = gpu.Zeros<int>({2});
+  const Array<int> z = gpu.Zeros<int>({2});
+  steps.Launch("pair", {{"x", x}, {"y", y}, {"z", z}});
+  y.Upload(std::vector{5, 6});
+  EXPECT_THAT(Read(Next(y)["y"]), ElementsAre(6, 7));
+  EXPECT_THAT([&] { z.Download(); }, Fails(Code::kInvalidArgument, "shape"));
+}
+
+TEST_F(PipelineTest, ReportsAFailureToARunThatReadsAndReplacesItsArray) {
+  const Array<int> y = gpu.Zeros<int>({2});
+  steps.Launch("add_to", {{"x", x}, {"y", y}});
+  EXPECT_THAT([&] { steps.Run("next", {{"y", y}, {"x", y}}); },
+              Fails(Code::kInvalidArgument, "add_to"));
+}
+
+TEST_F(PipelineTest, KeepsAFailureThatWasAnsweredAheadOfAnEarlierCall) {
+  const Array<int> y = gpu.Zeros<int>({kLarge});
+  const Future endless = steps.Launch("spin", {{"y", y}});
+  const Future late = steps.Launch("add", {{"a", 1}, {"y", y}}, {.timeout = 10ms});
+  while (!late.ready()) std::this_thread::sleep_for(1ms);
+  endless.Cancel();
+  EXPECT_THAT([&] { y.Download(); }, Fails(Code::kDeadlineExceeded, "deadline"));
+}
+
+TEST_F(PipelineTest, GivesThePrintsOfARunThatFailed) {
+  std::vector<std::string> lines;
+  const Future future =
+      steps.Launch("complain", {{"x", x}},
+                   {.on_print = [&](const std::string& line) { lines.push_back(line); }});
+  for (int i = 0; i < 2; ++i) {
+    EXPECT_THAT([&] { future.Get(); }, Fails(Code::kFailedPrecondition, "assert"));
+  }
+  EXPECT_THAT(lines, ElementsAre("first 1"));
+}
+
+TEST_F(PipelineTest, KeepsTheDeadlineOfATransferOfAnOutputToCome) {
+  const Future endless = steps.Launch("spin", {{"y", x}}, {.timeout = 20s});
+  const Array<int> y(Next(x)["y"]);
+  EXPECT_THAT([&] { y.Upload(std::vector{1, 2, 3}, {.timeout = 10ms}); },
+              Fails(Code::kDeadlineExceeded, ""));
+  EXPECT_THAT([&] { y.Download({.timeout = 10ms, .accept_incomplete = true}); },
+              Fails(Code::kDeadlineExceeded, ""));
+  EXPECT_FALSE(endless.ready());
+}
+
 TEST_F(PipelineTest, EndsOneLaunchEarly) {
   const std::stop_source stop;
   const Future stopped =
@@ -177,13 +225,54 @@ TEST_F(PipelineTest, RenewsItsLeaseWhileIdle) {
   EXPECT_THAT([&] { idle.Find("x"); }, Fails(Code::kNotFound, "has no array"));
 }
 
+TEST_F(PipelineTest, GivesItsOwnWorkspaceAShortLease) {
+  const Client own(daemon->address());
+  own.List();
+  const Activity activity = own.GetActivity();
+  const auto found =
+      std::ranges::find(activity.workspaces, own.workspace(), &Activity::Workspace::name);
+  ASSERT_NE(found, activity.workspaces.end());
+  EXPECT_LE(found->lease_left_seconds, 300);
+}
+
+TEST_F(PipelineTest, DoesNotMakeAgainAWorkspaceThatItWasNotToMake) {
+  const Client guest(daemon->address(), {.workspace = gpu.workspace(), .create_workspace = false});
+  const Array<int> y = guest.Zeros<int>({1}, {.name = "y"});
+  gpu.CloseWorkspace();
+  EXPECT_THROW(y.Download(), Error);
+  EXPECT_THROW(guest.Zeros<int>({1}, {.name = "y"}), Error);
+  EXPECT_THAT([&] { guest.List(); }, Fails(Code::kNotFound, "is gone"));
+}
+
+TEST(PipelineRestartTest, GoesOnWithRunsAndLargeTransfersAlone) {
+  const Folder folder;
+  std::optional<Daemon> daemon(std::in_place, folder);
+  const Client gpu(daemon->address());
+  const Module steps = gpu.Compile(kSteps);
+  const Array<int> old = gpu.Upload(std::vector(kLarge, 1));
+  daemon->Kill();
+  daemon.reset();
+  for (int i = 0; i < 3; ++i) {
+    EXPECT_THAT([&] { gpu.Devices(); }, Fails(Code::kUnavailable, "lost the connection"));
+  }
+
+  daemon.emplace(folder);
+  EXPECT_THAT(gpu.Devices().devices, Not(::testing::IsEmpty()));
+  const Array<int> y = gpu.Upload(std::vector(kLarge, 1));
+  steps.Run("add", {{"a", 1}, {"y", y}});
+  EXPECT_EQ(y.Download(), std::vector(kLarge, 2));
+  EXPECT_THAT([&] { old.Download(); }, Fails(Code::kNotFound, "is gone"));
+}
+
 TEST(PipelineRestartTest, FailsWhatWasPendingAndThenGoesOn) {
   const Folder folder;
   std::optional<Daemon> daemon(std::in_place, folder);
   const Client gpu(daemon->address());
   const Module steps = gpu.Compile(kSteps);
   const Array<int> kept = gpu.Zeros<int>({1}, {.name = "kept"});
+  gpu.Zeros<int>({1}, {.name = "cut"});
   const Future endless = steps.Launch("spin", {{"y", gpu.Zeros<int>({1})}});
+  steps.Launch("spin", {{"y", ArrayName{"cut"}}});
   daemon->Kill();
   EXPECT_THAT([&] { endless.Wait(); }, Fails(Code::kUnavailable, "lost the connection"));
   EXPECT_THAT([&] { kept.Download(); }, Fails(Code::kUnavailable, "lost the connection"));
@@ -194,6 +283,8 @@ TEST(PipelineRestartTest, FailsWhatWasPendingAndThenGoesOn) {
   steps.Launch("add", {{"a", 10}, {"y", y}});
   EXPECT_THAT(y.Download(), ElementsAre(11));
   EXPECT_THAT(Read(before), ElementsAre(2));
+  steps.Launch("next", {{"x", y}, {"y", ArrayName{"cut"}}});
+  EXPECT_THAT(Read(steps.Launch("next", {{"x", ArrayName{"cut"}}})["y"]), ElementsAre(13));
   EXPECT_THAT([&] { kept.Download(); }, Fails(Code::kNotFound, "is gone"));
 }
 

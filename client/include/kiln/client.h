@@ -58,9 +58,10 @@ struct ClientOptions {
   // A workspace to open, which outlives the client. If empty the client has one of its own, which
   // is closed when the last handle goes.
   std::string workspace{};
-  // If false, a named workspace that is not there already is an error.
+  // If false, a named workspace that is not there is an error, now or later.
   bool create_workspace = true;
-  // How long the workspace lives with no call. The daemon's default if not given.
+  // How long the workspace outlives the connection. If not given, the daemon's default for a named
+  // one, and five minutes for the client's own.
   std::optional<std::chrono::seconds> lease = std::nullopt;
   // `Credentials::FromEnvironment()` if not given.
   std::optional<Credentials> credentials = std::nullopt;

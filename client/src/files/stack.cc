@@ -32,9 +32,10 @@ class Stacked final : public Bytes {
   std::vector<StoredArray> layers_;
 };
 
-// What each `*` stands for, if `name` fits the pattern.
+// What each `*` stands for, if `name` fits the pattern; or unless `whole`, if its start does.
 using Numbers = std::vector<uint64_t>;
-std::optional<Numbers> MatchNumbers(std::string_view name, std::string_view pattern) {
+std::optional<Numbers> MatchNumbers(std::string_view name, std::string_view pattern,
+                                    bool whole = true) {
   Numbers numbers;
   for (const char wanted : pattern) {
     if (wanted != '*') {
@@ -45,7 +46,7 @@ std::optional<Numbers> MatchNumbers(std::string_view name, std::string_view patt
     if (!absl::SimpleAtoi(digits, &numbers.emplace_back())) return std::nullopt;
     name.remove_prefix(digits.size());
   }
-  return name.empty() ? std::optional(numbers) : std::nullopt;
+  return name.empty() || !whole ? std::optional(numbers) : std::nullopt;
 }
 
 std::string NameWith(const Numbers& numbers, std::string_view pattern) {
@@ -57,13 +58,27 @@ std::string NameWith(const Numbers& numbers, std::string_view pattern) {
 
 using Matches = std::map<Numbers, const Members::value_type*>;
 
+// For each `*`, 0 if the file has a layer 0 there, whatever tensors that holds; or else 1.
+Numbers FirstLayers(const FileIndex& index, std::string_view pattern) {
+  Numbers first;
+  for (size_t star = 0; star < pattern.size(); ++star) {
+    if (pattern[star] != '*') continue;
+    const auto in_layer_zero = [&](const Members::value_type& member) {
+      const auto numbers = MatchNumbers(member.first, pattern.substr(0, star + 2),
+                                        /*whole=*/star + 1 == pattern.size());
+      return numbers && (*numbers)[first.size()] == 0;
+    };
+    first.push_back(std::ranges::any_of(index.members, in_layer_zero) ? 0 : 1);
+  }
+  return first;
+}
+
 // One extent for each `*`. Throws unless the matches fill that box.
-std::vector<int64_t> NewAxes(const Matches& matches, std::string_view pattern) {
-  Numbers first(matches.begin()->first.size(), 1);
+std::vector<int64_t> NewAxes(const Matches& matches, const Numbers& first,
+                             std::string_view pattern) {
   Numbers last(first.size(), 0);
   for (const auto& [numbers, member] : matches) {
     for (size_t axis = 0; axis < first.size(); ++axis) {
-      first[axis] = std::min(first[axis], numbers[axis]);
       last[axis] = std::max(last[axis], numbers[axis]);
     }
   }
@@ -97,7 +112,7 @@ StoredArray Stack(const FileIndex& index, std::string_view pattern) {
   if (matches.empty()) throw NoSuchArray(index, pattern);
 
   return NamingFile(origin, [&]() -> StoredArray {
-    std::vector<int64_t> extents = NewAxes(matches, pattern);
+    std::vector<int64_t> extents = NewAxes(matches, FirstLayers(index, pattern), pattern);
     std::vector<StoredArray> layers;
     for (const auto& [numbers, member] : matches) {
       const std::string name = Shown(member->first);
