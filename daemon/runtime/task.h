@@ -83,15 +83,30 @@ class [[nodiscard]] Task {
   Handle handle_;
 };
 
-// The outermost coroutine of a call: it starts at once and frees itself.
-struct Detached {
+// The outermost coroutine of a call: it starts when this result is discarded, and frees itself. It
+// cannot start sooner: GCC counts the call that makes a coroutine as a user of its frame, and not
+// atomically, so that call must have returned before another thread can end the coroutine.
+class Detached {
+ public:
   struct promise_type : PooledFrame {  // NOLINT(readability-identifier-naming)
-    Detached get_return_object() const { return {}; }
-    std::suspend_never initial_suspend() const { return {}; }
+    Detached get_return_object() {
+      return Detached(std::coroutine_handle<promise_type>::from_promise(*this));
+    }
+    std::suspend_always initial_suspend() const { return {}; }
     std::suspend_never final_suspend() const noexcept { return {}; }
     void return_void() const {}
     void unhandled_exception() const { std::terminate(); }
   };
+
+  Detached(Detached&& other) noexcept : handle_(std::exchange(other.handle_, nullptr)) {}
+  ~Detached() {
+    if (handle_) handle_.resume();
+  }
+
+ private:
+  explicit Detached(std::coroutine_handle<> handle) : handle_(handle) {}
+
+  std::coroutine_handle<> handle_;
 };
 
 // NOLINTEND(readability-convert-member-functions-to-static)
