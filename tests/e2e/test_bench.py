@@ -45,6 +45,7 @@ def test_rows_are_chosen_by_name():
 
 def test_a_wrong_result_fails_its_row_and_no_other(tmp_path):
     shutil.copytree(ROOT / "bench", tmp_path / "bench")
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     kernels = tmp_path / "bench/kernels.kiln"
     kernels.write_text(kernels.read_text().replace("y[i] += a * x[i]", "y[i] -= a * x[i]"))
     command = [sys.executable, tmp_path / "bench/table.py", "--shrink", "8", "saxpy", "stencil"]

@@ -12,7 +12,7 @@ import pytest
 import safetensors.numpy
 from command import EXAMPLES
 from gpt2_reference import Model, random_tensors
-from harness import BIN, PATIENCE, ROOT, pb
+from harness import BIN, PATIENCE, ROOT, Daemon, pb
 from tokenizers import ByteLevelBPETokenizer
 
 TEXTS = [
@@ -72,6 +72,13 @@ class Folder:
 
 def tensors_of(seed):
     return random_tensors(VOCABULARY, CONTEXT, 48, 2, seed)
+
+
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory):
+    """Not the shared one, since weights stay in their workspaces."""
+    with Daemon(tmp_path_factory.mktemp("kilnd")) as running:
+        yield running
 
 
 @pytest.fixture(scope="module")
@@ -208,9 +215,9 @@ def test_a_seed_repeats_its_samples(gpt2):
 
 
 def test_the_context_may_be_filled_but_not_passed(gpt2):
-    assert gpt2.ids("\x01" * (CONTEXT - 3), 99) == gpt2.greedy("\x01" * (CONTEXT - 3), 4)
+    assert gpt2.ids("\x03" * (CONTEXT - 3), 99) == gpt2.greedy("\x03" * (CONTEXT - 3), 4)
     assert "context of 64 tokens is full" in gpt2.log
-    assert gpt2("\x01" * (CONTEXT + 1), status=1) == b""
+    assert gpt2("\x03" * (CONTEXT + 1), status=1) == b""
     assert "the prompt has 65 tokens, but the model's context holds 64" in gpt2.log
 
 

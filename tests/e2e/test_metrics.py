@@ -48,7 +48,8 @@ def test_runs_faults_bytes_and_memory(daemon, workspace):
     documented = re.findall(
         r"^\| `(kiln_\w+)`", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE
     )
-    assert served == set(documented)
+    # This daemon refuses nobody; test_identity.py has one that does.
+    assert served | {"kiln_unauthenticated_calls_total"} == set(documented)
 
 
 @pytest.mark.parametrize("names", [230, pytest.param(10_000, marks=pytest.mark.slow)])
