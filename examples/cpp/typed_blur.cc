@@ -5,6 +5,7 @@
 #include <kiln/kiln.h>
 
 #include <cstdio>
+#include <exception>
 #include <vector>
 
 #include "blur.kiln.h"
@@ -19,12 +20,12 @@ int main(int argc, char** argv) try {
   const kiln::Array<float, 2> image = gpu.Upload(pixels, {kHeight, kWidth});
 
   // Both calls return at once, and the blurred image never leaves the device.
-  const kiln::Array<float, 2> blurred = blur::Blur(gpu, image, 1.5f);
+  const kiln::Array<float, 2> blurred = blur::Blur(gpu, image, 1.5F);
   const auto [total, peak] = blur::Measure(gpu, blurred);
 
   std::printf("total %.2f, peak %.2f\n", total.Download()[0], peak.Download()[0]);
   return 0;
-} catch (const kiln::Error& error) {
+} catch (const std::exception& error) {
   std::fprintf(stderr, "typed_blur: %s\n", error.what());
   return 1;
 }

@@ -6,6 +6,7 @@
 #include <ctime>
 #include <iostream>
 #include <list>
+#include <ranges>
 #include <thread>
 
 #include "absl/log/globals.h"
@@ -215,11 +216,11 @@ class Player {
       // Ever longer while all is quiet, so that a hang takes next to none of the CPU.
       Clock::duration wait = std::max<Clock::duration>((Clock::now() - heard) / 8, milliseconds(1));
       if (calls_.empty()) std::this_thread::sleep_for(most - waited);
-      for (auto each = calls_.rbegin(); each != calls_.rend(); ++each) {
-        const auto bytes = each->call.Receive(std::exchange(wait, {}));
+      for (Ongoing& each : std::views::reverse(calls_)) {
+        const auto bytes = each.call.Receive(std::exchange(wait, {}));
         if (!bytes) continue;
         heard = Clock::now();
-        Check(each->step, *bytes);
+        Check(each.step, *bytes);
       }
       calls_.remove_if([&](const Ongoing& each) {
         const std::optional<absl::Status> status = each.call.status();

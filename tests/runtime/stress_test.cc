@@ -112,7 +112,8 @@ class Client {
     for (const int half : {0, 1}) {
       v1::UploadRequest piece = step(absl::StrCat("offset: ", half * kLength * 2));
       piece.set_data(BytesOf(Numbers(kLength / 2, value_)));
-      streams.emplace_back(runtime_, tenant_, workspace_, *piece.GetDescriptor()).Send(piece);
+      streams.emplace_back(runtime_, tenant_, workspace_, *v1::UploadRequest::descriptor())
+          .Send(piece);
     }
     for (LocalCall& stream : streams) {
       KILN_RETURN_IF_ERROR(Finish<v1::UploadResponse>(stream).status());
