@@ -34,7 +34,7 @@ def test_the_whole_table_needs_no_gpu_and_no_pytorch():
     assert run.returncode == 0, run.stderr
     assert len(rows_of(run)) == 18
     assert all(float(row[1].replace(",", "")) > 0 for row in rows_of(run))
-    assert run.stdout.count("\n- ") == 5
+    assert run.stdout.count("\n- ") == 7
 
 
 def test_rows_are_chosen_by_name():
