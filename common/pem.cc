@@ -22,6 +22,8 @@ using Owned = std::unique_ptr<T, std::integral_constant<decltype(Free), Free>>;
 using Certificate = Owned<X509, X509_free>;
 
 Owned<BIO, BIO_free> Stream(const std::string& text) {
+  // This may be its first use, and gRPC's threads are still using it while the process exits.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   return Owned<BIO, BIO_free>(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())));
 }
 
