@@ -43,13 +43,20 @@ def test_runs_faults_bytes_and_memory(daemon, workspace):
     assert daemon.metric("kiln_device_healthy", device="vulkan:0") == 1
     assert daemon.metric("kiln_workspaces") >= 1
 
-    daemon.run(TUNED, x=[0])
-    served = set(re.findall(r"^# TYPE (kiln_\w+)", daemon.scrape(), re.MULTILINE))
+
+def test_the_manual_lists_every_metric(tmp_path):
+    with Daemon(tmp_path, tenants={"a": {}}) as daemon:
+        daemon.run(TUNED, x=[0])
+        with fails("OUT_OF_RANGE"):
+            daemon.run(GATHER, x=[1, 2, 3], at=[3])
+        with fails("UNAUTHENTICATED"):
+            daemon.with_token(None).run(TUNED, x=[0])
+        daemon.reload()
+        served = set(re.findall(r"^# TYPE (kiln_\w+)", daemon.scrape(), re.MULTILINE))
     documented = re.findall(
         r"^\| `(kiln_\w+)`", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE
     )
-    # This daemon refuses nobody; test_identity.py has one that does.
-    assert served | {"kiln_unauthenticated_calls_total"} == set(documented)
+    assert served == set(documented)
 
 
 @pytest.mark.parametrize("names", [230, pytest.param(10_000, marks=pytest.mark.slow)])
