@@ -110,8 +110,6 @@ class ComputeServiceStub(Stub):
         super().__init__(channel, pb.DESCRIPTOR.services_by_name["ComputeService"], headers)
 
 
-pb_grpc = types.SimpleNamespace(ComputeServiceStub=ComputeServiceStub)
-
 _DTYPES = {
     np.dtype(code): array_pb2.Dtype.Value(f"DTYPE_{name}")
     for name, code in {

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import numpy as np
 import pytest
-from harness import PATIENCE, Daemon, Result, fails, pb, pb_grpc, run_request, wait_until
+from harness import PATIENCE, Daemon, Result, fails, pb, run_request, wait_until
 from sources import BUMP, FLOOD, REPEAT, SPIN
 
 
@@ -34,13 +34,6 @@ def tight(tmp_path_factory):
     flags = ["--memory-limit", "32MiB", "--stall-timeout", "1"]
     with Daemon(tmp_path_factory.mktemp("tight"), *flags) as running:
         yield running
-
-
-@pytest.fixture
-def slow_link():
-    """Makes stubs whose transport buffers little, so that a client that stops reading is felt."""
-    options = [("grpc.http2.bdp_probe", 0), ("grpc.enable_http_proxy", 0)]
-    return lambda daemon: pb_grpc.ComputeServiceStub(grpc.insecure_channel(daemon.address, options))
 
 
 def test_version(bin_dir, daemon):
@@ -113,11 +106,11 @@ def test_a_signal_lets_calls_finish_and_admits_no_more(tmp_path):
         assert call.result().array.incomplete == ""
 
 
-def test_sigterm_cancels_what_outlasts_the_grace(tmp_path, slow_link):
+def test_sigterm_cancels_what_outlasts_the_grace(tmp_path):
     with Daemon(tmp_path, "--shutdown-grace", "0.1") as daemon:
         endless = daemon.stub.Run(run_request(SPIN, "spin", x=[0]))
         big = np.zeros(1 << 18, np.int32)
-        unread = slow_link(daemon).Run(run_request(FLOOD, "flood", x=big, times=10**9))
+        unread = daemon.apart().stub.Run(run_request(FLOOD, "flood", x=big, times=10**9))
         next(endless), next(unread)
         daemon.process.terminate()
         with fails("UNAVAILABLE", reason="SHUTTING_DOWN"):
@@ -205,9 +198,9 @@ def test_a_crowd_that_cancels_and_closes_leaks_nothing(daemon):
     assert daemon.memory_used() == before
 
 
-def test_a_slow_reader_holds_back_its_run_and_loses_nothing(daemon, slow_link):
+def test_a_slow_reader_holds_back_its_run_and_loses_nothing(daemon):
     before = daemon.metric("kiln_launches_total")
-    call = slow_link(daemon).Run(
+    call = daemon.apart().stub.Run(
         run_request(FLOOD, "flood", x=np.zeros(200_000, np.int32), times=60)
     )
     first = next(call)
@@ -218,9 +211,9 @@ def test_a_slow_reader_holds_back_its_run_and_loses_nothing(daemon, slow_link):
     assert [(x.min(), x.max()) for x in snapshots] == [(k, k) for k in range(1, 61)]
 
 
-def test_a_client_that_stops_reading_is_cancelled(tight, slow_link):
+def test_a_client_that_stops_reading_is_cancelled(tight):
     request = run_request(FLOOD, "flood", x=np.zeros(200_000, np.int32), times=10**9)
-    call = slow_link(tight).Run(request)
+    call = tight.apart().stub.Run(request)
     next(call)
     wait_until(lambda: tight.metric("kiln_active_calls") == 0)
     assert tight.memory_used() == 0 and "stopped reading" in tight.log()
