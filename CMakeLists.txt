@@ -14,6 +14,8 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 
+option(KILN_CPU "Build the cpu device, which needs LLVM and oneTBB" ON)
+option(KILN_WEBGPU "Build the webgpu devices, which need wgpu-native" ON)
 option(KILN_TESTS "Define the tests and benchmarks" ON)
 option(KILN_FUZZ "Define the fuzzers and what they test, and nothing else" OFF)
 option(KILN_TSAN "Tell ThreadSanitizer about abseil in the tests" OFF)

@@ -21,6 +21,10 @@ dependencies:
   - libvulkan-headers=1.4.341.0
   - libvulkan-loader=1.4.341.0
   - vulkan-memory-allocator=3.3.0
+  - llvmdev=21.1.8
+  - tbb-devel=2023.1.0
+  - wgpu-native=27.0.4.0
+  - webgpu-headers=0.0.0.2024.11.12.bac5208
   - prometheus-cpp=1.3.0
   - cli11=2.7.2
   - tomlplusplus=3.3.0
@@ -37,6 +41,7 @@ dependencies:
   - prometheus=2.34.0
   - python=3.11.17
   - pytest=9.1.1
+  - pytest-xdist=3.8.0
   - numpy=2.4.6
   - scipy=1.17.1
   - pillow=12.3.0

@@ -96,7 +96,7 @@ absl::StatusOr<Program> Compile(const ir::Kernel& kernel, const Specialization& 
       });
   if (options.keep_text) {
     program.ir = ir::Print(*lowered);
-    program.glsl = std::move(glsl);
+    program.source = std::move(glsl);
   }
   return program;
 }

@@ -17,8 +17,12 @@
 namespace kiln::codegen {
 
 struct Program {
-  // The entry point is `main`; emit/abi.h describes its arguments.
+  // The code, in the target's language. Its entry point is `main`, and emit/abi.h describes the
+  // arguments. Where it is SPIR-V, `source` is the GLSL, if that was asked for.
   std::vector<uint32_t> spirv;
+  std::string source;
+  // For LLVM: the memory that a call needs for one group's arrays and saved values.
+  int64_t arena_bytes = 0;
   int threads = 1;
   // It uses subgroup operations, and `threads` is a multiple of the subgroup's size.
   bool full_subgroups = false;
@@ -30,9 +34,8 @@ struct Program {
   std::vector<ir::Site> sites;
   // The part of the kernel that runs on the host, in `Prepare`.
   ir::Kernel prologue;
-  // The lowered core IR and the GLSL, if asked for.
+  // The lowered core IR, if asked for.
   std::string ir;
-  std::string glsl;
 };
 
 struct Options {

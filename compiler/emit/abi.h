@@ -22,6 +22,12 @@ constexpr bool FitsPushConstants(size_t slots, size_t scalar_bytes, size_t limit
   return sizeof(Header) + (8 * slots) + scalar_bytes <= limit;
 }
 
+// The `main` of a program for the CPU. It runs `groups` groups from the header's `base_group` on,
+// one after another. The arguments always follow the header directly. `arena` has the program's
+// `arena_bytes`, with any contents, and starts on a multiple of kArenaAlignment.
+using CpuEntry = void(const Header* header, int64_t groups, std::byte* arena);
+inline constexpr size_t kArenaAlignment = 64;
+
 inline constexpr uint32_t kPrintWords = 8192;
 
 // One for each batch, zero at its start, in memory that both the host and the device can reach.

@@ -23,13 +23,19 @@ struct TileShape {
   }
 };
 
-// What the compiler knows of a device. Every device has 8-, 16- and 64-bit integers. The defaults
+// The form in which a device takes its programs.
+enum class Language : uint8_t { kSpirv, kLlvm, kWgsl };
+
+// What the compiler knows of a device. Every device has 8- and 16-bit integers. The defaults
 // describe a common GPU, for checking and compiling with no device at hand.
 struct Target {
   // For messages.
   std::string name = "a generic device";
+  Language language = Language::kSpirv;
   bool f16 = true;
   bool f64 = true;
+  // Votes, shuffles, reductions and scans.
+  bool subgroups = true;
   // 64-bit integer atomics, in arrays and in shared memory.
   bool atomic_i64 = true;
   // f32 atomic addition, likewise.
@@ -42,6 +48,8 @@ struct Target {
   int max_threads = 1024;
   int64_t shared_bytes = 32768;
   int push_constant_bytes = 128;
+  // For WGSL: how many storage buffers one kernel may bind.
+  int max_bindings = 8;
   // About how many instructions a thread's loops run between two looks at the stop flag.
   int poll_interval = 1 << 18;
   // These drivers have faults that are too dear to work around on every device.

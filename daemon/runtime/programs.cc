@@ -109,7 +109,7 @@ Cache<Listing>::Result MakeListing(const Module& module, const check::Instance& 
       add(kernel.name, std::string(reinterpret_cast<const char*>(program.spirv.data()),
                                    sizeof(uint32_t) * program.spirv.size()));
     } else {
-      add(kernel.name, std::move(emit == v1::EMIT_IR ? program.ir : program.glsl));
+      add(kernel.name, std::move(emit == v1::EMIT_IR ? program.ir : program.source));
     }
   }
   return listing;

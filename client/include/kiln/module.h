@@ -67,7 +67,7 @@ struct RunOptions {
 };
 // NOLINTEND(readability-redundant-member-init)
 
-enum class CodeFormat : uint8_t { kIr = 1, kGlsl, kSpirv };
+enum class CodeFormat : uint8_t { kIr = 1, kGlsl, kSpirv, kWgsl, kLlvm };
 
 // The code of one kernel, or an entry's plan.
 struct Artifact {

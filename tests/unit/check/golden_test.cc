@@ -105,7 +105,7 @@ TEST_P(GoldenShaders, Match) {
       kernel, codegen::TypicalSpecialization(kernel), {}, {.keep_text = true, .revalidate = true});
   ASSERT_TRUE(program.ok()) << program.status();
   ExpectGolden(GetParam(),
-               program->ir + program->glsl.substr(program->glsl.find("\nlayout(local_size")));
+               program->ir + program->source.substr(program->source.find("\nlayout(local_size")));
 }
 
 INSTANTIATE_TEST_SUITE_P(, GoldenShaders, testing::ValuesIn(Programs("tests/golden/shaders")),
