@@ -13,7 +13,7 @@ CTEST := ctest --output-on-failure --no-tests=error --timeout 900 --test-dir
 SANITIZED := ASAN_OPTIONS=detect_container_overflow=0:allow_user_poisoning=0 \
   LSAN_OPTIONS=suppressions=$(CURDIR)/tests/leaks.supp:print_suppressions=0
 
-.PHONY: all demo test test-full test-tsan fuzz lint format bench soak dist install clean toolchain lint-toolchain
+.PHONY: all demo test test-full test-tsan fuzz lint format bench soak dist install clean toolchain lint-toolchain deploy-toolchain
 # The targets share build folders, and Ninja uses every core already.
 .NOTPARALLEL:
 
@@ -23,7 +23,7 @@ all: toolchain
 demo: all
 	examples/demo.sh
 
-test: toolchain
+test: toolchain deploy-toolchain
 	$(call build,release,build,all tests)
 	$(CTEST) build
 	python -m pytest -m 'not slow'
@@ -79,3 +79,6 @@ toolchain:
 
 lint-toolchain:
 	@tools/toolchain.sh lint tools/environment-lint.yml
+
+deploy-toolchain:
+	@tools/toolchain.sh deploy tools/environment-deploy.yml

@@ -45,6 +45,7 @@ dependencies:
   - numpy=2.4.6
   - scipy=1.17.1
   - pillow=12.3.0
+  - pyyaml=6.0.3
   - safetensors=0.8.0
   - huggingface_hub=1.32.0
   - tokenizers=0.23.1
