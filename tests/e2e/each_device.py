@@ -1,0 +1,22 @@
+"""For suites that run once on every device, or on those that KILN_TEST_DEVICES names."""
+
+import functools
+import os
+import tempfile
+
+import harness
+
+
+@functools.cache
+def names():
+    if given := os.environ.get("KILN_TEST_DEVICES"):
+        return given.split(",")
+    with tempfile.TemporaryDirectory() as folder, harness.Daemon(folder) as daemon:
+        listed = daemon.stub.ListDevices(harness.pb.ListDevicesRequest())
+        return [device.name for device in listed.devices]
+
+
+def daemon_with(name, folder, *flags, **options):
+    """A daemon that offers that device."""
+    webgpu = ["--webgpu"] if name.startswith("webgpu") else []
+    return harness.Daemon(folder, *webgpu, *flags, **options)
