@@ -13,7 +13,7 @@ find_package(SPIRV-Tools CONFIG REQUIRED)
 find_package(glslang CONFIG REQUIRED)
 kiln_library(kiln_codegen PRECOMPILE proto
   SOURCES
-    build_id.cc codegen.cc prepare.cc specialize.cc
+    build_id.cc codegen.cc prepare.cc specialize.cc targets.cc
     emit/arguments.cc emit/glsl.cc emit/glsl_syntax.cc emit/spirv.cc
     passes/apply_facts.cc passes/check_support.cc passes/coalesce_accesses.cc
     passes/collapse_ranges.cc passes/elide_checks.cc passes/expand_math.cc passes/flatten_arrays.cc

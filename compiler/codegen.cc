@@ -16,9 +16,16 @@
 namespace kiln::codegen {
 namespace {
 
+// A set of languages.
+using Languages = unsigned;
+constexpr Languages Only(ir::Language language) { return 1U << static_cast<unsigned>(language); }
+constexpr Languages kCpu = Only(ir::Language::kLlvm);
+constexpr Languages kShaders = Only(ir::Language::kSpirv) | Only(ir::Language::kWgsl);
+
 struct Pass {
   std::string_view name;
   ir::Kernel (*run)(const ir::Kernel&, const Context&);
+  Languages serves = kShaders | kCpu;
 };
 
 constexpr auto kPipeline = std::to_array<Pass>({
@@ -59,6 +66,7 @@ constexpr auto kPipeline = std::to_array<Pass>({
 absl::StatusOr<ir::ValidKernel> Lower(ir::Kernel kernel, const Context& context, bool revalidate) {
   KILN_RETURN_IF_ERROR(CheckSupport(kernel, context.target));
   for (const Pass& pass : kPipeline) {
+    if ((pass.serves & Only(context.target.language)) == 0) continue;
     kernel = pass.run(kernel, context);
     if (const absl::Status status = revalidate ? ir::Validate(kernel).status() : absl::OkStatus();
         !status.ok()) {
@@ -70,6 +78,24 @@ absl::StatusOr<ir::ValidKernel> Lower(ir::Kernel kernel, const Context& context,
   return ir::Validate(std::move(kernel));
 }
 
+absl::Status Emit(const ir::ValidKernel& kernel, const Arguments& arguments,
+                  const ir::Target& target, const Options& options, Program& program) {
+  switch (target.language) {
+    case ir::Language::kSpirv: {
+      std::string glsl = EmitGlsl(kernel, arguments, target);
+      KILN_ASSIGN_OR_RETURN(program.spirv, CompileGlsl(glsl));
+      if (options.keep_text) program.source = std::move(glsl);
+      return options.revalidate ? ValidateSpirv(program.spirv) : absl::OkStatus();
+    }
+    case ir::Language::kLlvm:
+      break;
+
+    case ir::Language::kWgsl:
+      break;
+  }
+  return absl::UnimplementedError("there is no emitter for that language");
+}
+
 }  // namespace
 
 absl::StatusOr<Program> Compile(const ir::Kernel& kernel, const Specialization& specialization,
@@ -77,7 +103,6 @@ absl::StatusOr<Program> Compile(const ir::Kernel& kernel, const Specialization& 
   KILN_ASSIGN_OR_RETURN(const ir::ValidKernel lowered,
                         Lower(kernel, {specialization, target}, options.revalidate));
   const Arguments arguments = FindArguments(lowered);
-  std::string glsl = EmitGlsl(lowered, arguments, target);
 
   const auto uses = [&](ir::Op op) {
     return analysis::Contains(lowered->body, [op](const auto& step) { return step.op == op; });
@@ -87,17 +112,13 @@ absl::StatusOr<Program> Compile(const ir::Kernel& kernel, const Specialization& 
                      .may_run_long = uses(ir::Op::kStopRequested),
                      .sites = lowered->sites,
                      .prologue = ExtractPrologue(lowered, arguments)};
-  KILN_ASSIGN_OR_RETURN(program.spirv, CompileGlsl(glsl));
-  if (options.revalidate) KILN_RETURN_IF_ERROR(ValidateSpirv(program.spirv));
+  KILN_RETURN_IF_ERROR(Emit(lowered, arguments, target, options, program));
   program.full_subgroups =
       program.threads % target.subgroup_size == 0 &&
       analysis::Contains(lowered->body, [](const ir::Instruction& instruction) {
         return instruction.op >= ir::Op::kLaneId && instruction.op <= ir::Op::kTileMap;
       });
-  if (options.keep_text) {
-    program.ir = ir::Print(*lowered);
-    program.source = std::move(glsl);
-  }
+  if (options.keep_text) program.ir = ir::Print(*lowered);
   return program;
 }
 

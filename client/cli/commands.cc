@@ -19,10 +19,10 @@ CodeFormat ParseFormat(const std::string& name) {
   if (name == "ir") return CodeFormat::kIr;
   if (name == "glsl") return CodeFormat::kGlsl;
   if (name == "spirv") return CodeFormat::kSpirv;
+  if (name == "wgsl") return CodeFormat::kWgsl;
+  if (name == "llvm") return CodeFormat::kLlvm;
   throw UsageError(
-      absl::StrCat("--emit ", name,
-                   name == "wgsl" ? " is not supported: Kiln has no WebGPU backend" : " is unknown",
-                   "; the choices are ir, glsl and spirv"));
+      absl::StrCat("--emit ", name, " is unknown; the choices are ir, glsl, spirv, wgsl and llvm"));
 }
 
 std::string JoinArtifacts(const std::vector<Artifact>& artifacts, CodeFormat format) {
@@ -31,9 +31,10 @@ std::string JoinArtifacts(const std::vector<Artifact>& artifacts, CodeFormat for
     throw UsageError(absl::StrCat("there are ", artifacts.size(),
                                   " SPIR-V modules; give -o FILE, to write a file for each"));
   }
+  const std::string_view comment = format == CodeFormat::kLlvm ? "; " : "// ";
   std::string text;
   for (const Artifact& artifact : artifacts) {
-    absl::StrAppend(&text, text.empty() ? "" : "\n", "// ", artifact.name, "\n",
+    absl::StrAppend(&text, text.empty() ? "" : "\n", comment, artifact.name, "\n",
                     absl::StripTrailingAsciiWhitespace(artifact.content), "\n");
   }
   return text;

@@ -196,7 +196,9 @@ void DefineCommands(CLI::App& app, Options& options) {
       ->required()
       ->type_name("");
   compile.add_option("ENTRY", options.entry, "Not needed if there is only one")->type_name("");
-  compile.add_option("--emit", options.emit, "ir, glsl or spirv")->required()->type_name("FORM");
+  compile.add_option("--emit", options.emit, "ir, glsl, spirv, wgsl or llvm")
+      ->required()
+      ->type_name("FORM");
   compile.add_option("-o,--output", options.output, "Write to a file")->type_name("FILE");
   AddEntryOptions(compile, options);
   compile.callback([&] { Compile(options); });

@@ -11,6 +11,7 @@
 #include "compiler/lang/parser.h"
 #include "compiler/lang/validate.h"
 #include "compiler/plan/fuse.h"
+#include "compiler/targets.h"
 
 namespace kiln::daemon {
 namespace {
@@ -83,6 +84,15 @@ Cache<Plan>::Result MakePlan(const Module& module, const check::Instance& instan
     plan->bytes += BytesOf(kernel);
   }
   return plan;
+}
+
+// A form that the device does not take is written for a typical device that does.
+ir::Target TargetFor(v1::Emit emit, const ir::Target& device) {
+  if (emit == v1::EMIT_IR) return device;
+  ir::Language language = ir::Language::kSpirv;
+  if (emit == v1::EMIT_LLVM) language = ir::Language::kLlvm;
+  if (emit == v1::EMIT_WGSL) language = ir::Language::kWgsl;
+  return language == device.language ? device : codegen::GenericTarget(language);
 }
 
 Cache<Listing>::Result MakeListing(const Module& module, const check::Instance& instance,
@@ -271,7 +281,8 @@ Task<Cache<Listing>::Result> Programs::GetListing(Job& job, std::shared_ptr<cons
   return listings_.Get(
       job, std::move(key),
       [this, module = std::move(module), instance = std::move(instance), emit, &device] {
-        return MakeListing(*module, instance, emit, device.info().target, revalidate_);
+        return MakeListing(*module, instance, emit, TargetFor(emit, device.info().target),
+                           revalidate_);
       });
 }
 

@@ -241,7 +241,7 @@ def test_compile(kiln):
     kiln("compile", SAXPY, "--emit", "spirv", "-o", "saxpy.spv")
     piped = kiln("compile", SAXPY, "--emit", "spirv", text=False).stdout
     assert piped == (kiln.folder / "saxpy.spv").read_bytes()
-    assert "wgsl is not supported" in kiln("compile", SAXPY, "--emit", "wgsl", status=2).stderr
+    assert "ptx is unknown" in kiln("compile", SAXPY, "--emit", "ptx", status=2).stderr
 
     edges = ["compile", EXAMPLES / "edges.kiln", "edges", "--emit", "spirv"]
     assert "-o FILE" in kiln(*edges, status=2, text=False).stderr.decode()
