@@ -23,6 +23,13 @@ struct Program {
   std::string source;
   // For LLVM: the memory that a call needs for one group's arrays and saved values.
   int64_t arena_bytes = 0;
+  // For WGSL: the storage buffers from abi::kFirstArrayBinding on. Each is the whole buffer of that
+  // slot of the launch, and serves any other slot that must share a binding with it.
+  struct Binding {
+    int slot = 0;
+    bool written = false;
+  };
+  std::vector<Binding> bindings;
   int threads = 1;
   // It uses subgroup operations, and `threads` is a multiple of the subgroup's size.
   bool full_subgroups = false;

@@ -104,6 +104,15 @@ Specialization Specialize(const ir::Kernel& kernel, const LaunchArguments& argum
       }
     }
   }
+  for (size_t i = 0; i < arguments.arrays.size(); ++i) {
+    if (!kernel.arrays[i].written) continue;
+    int first = -1;
+    for (size_t j = 0; j < arguments.arrays.size(); ++j) {
+      if (arguments.arrays[j].buffer != arguments.arrays[i].buffer) continue;
+      facts.arrays[j].bound_with = first;
+      if (first < 0) first = static_cast<int>(j);
+    }
+  }
   return facts;
 }
 

@@ -28,6 +28,9 @@ struct Specialization {
   struct Array {
     // The first array that is the identical view; they share a slot.
     int same_as = 0;
+    // If this buffer holds an array that is written, the first array in it, unless that is this
+    // one. WebGPU cannot bind such a buffer twice.
+    int bound_with = -1;
     // Row-major with no gaps.
     bool contiguous = true;
     // The last axis has stride 1, and each pack's axes merge into one.

@@ -45,4 +45,35 @@ struct Status {
   uint64_t prints[kPrintWords];  // NOLINT(modernize-avoid-c-arrays): the shader's layout.
 };
 
+// WGSL has no addresses. Its programs bind these in group 0, and then Program::bindings.
+inline constexpr uint32_t kArgumentsBinding = 0;
+inline constexpr uint32_t kStatusBinding = 1;
+inline constexpr uint32_t kFirstArrayBinding = 2;
+
+// The start of the uniform buffer at kArgumentsBinding. The arguments follow it: for each slot its
+// offset in its buffer, as 64 bits that count bytes, then the scalars.
+struct WgslHeader {
+  uint64_t base_group;
+  // How many groups this dispatch runs. They are numbered along x, then y; any more do nothing.
+  uint32_t groups;
+  uint32_t tag;
+  uint32_t phase;
+  // The loop budget, in units of Target::poll_interval instructions: for one thread, and for all
+  // that share the status.
+  uint32_t thread_budget;
+  uint32_t batch_budget;
+  uint32_t unused;
+};
+
+// The storage buffer at kStatusBinding.
+struct WgslStatus {
+  // Of WgslHeader::batch_budget.
+  uint32_t spent;
+  uint32_t unused;
+  Status status;
+};
+
+// The `axis` of a fault's site that is a loop, whose budget ran out.
+inline constexpr int kLoopSite = -2;
+
 }  // namespace kiln::abi

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "compiler/emit/abi.h"
 #include "daemon/errors.h"
 
 namespace kiln::daemon {
@@ -61,6 +62,11 @@ absl::Status DescribeFault(const Module& module, const ir::Plan& plan, const ir:
   if (site.bad_shape) {
     const auto value = [&](size_t i) { return ir::Scalar::Index(i == 0 ? index : extent); };
     status = Invalid("BAD_SHAPE", start, Interleave(site, value), end);
+  } else if (site.axis == abi::kLoopSite) {
+    status = Error(absl::StatusCode::kResourceExhausted, "LOOP_BUDGET", start,
+                   "the loop used up the device's loop budget; if it is meant to run this long, "
+                   "raise kilnd's --webgpu-loop-budget",
+                   end);
   } else if (site.name.empty()) {
     const bool explained = !site.text.empty() && !site.text[0].empty();
     status = Error(absl::StatusCode::kFailedPrecondition, "ASSERTION_FAILED", start,
