@@ -3,7 +3,7 @@ add_subdirectory(src/files)
 
 add_library(kiln_client_objects OBJECT
   src/admin.cc src/client.cc src/connection.cc src/dialer.cc src/error.cc src/future.cc
-  src/host_array.cc src/module.cc src/run.cc src/wire.cc)
+  src/health.cc src/host_array.cc src/module.cc src/run.cc src/wire.cc)
 target_sources(kiln_client_objects PRIVATE
   src/collector.cc src/link.cc src/pending.cc src/pipeline.cc src/request.cc src/resident.cc)
 target_sources(kiln_client_objects PRIVATE src/bulk.cc src/convoy.cc src/slice.cc src/transfer.cc)

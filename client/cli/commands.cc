@@ -7,9 +7,11 @@
 #include "client/cli/arguments.h"
 #include "client/cli/console.h"
 #include "client/cli/format.h"
+#include "client/cli/identity.h"
 #include "client/cli/outputs.h"
 #include "client/cli/session.h"
 #include "client/cli/source.h"
+#include "client/src/health.h"
 #include "kiln/kiln.h"
 
 namespace kiln::cli {
@@ -96,6 +98,21 @@ void Compile(const Options& options) {
 void Devices(const Options& options) {
   const Session session(options);
   Print(FormatDevices(session.client().Devices(session.limits())));
+}
+
+void Health(const Options& options) {
+  if (options.local) throw UsageError("`kiln health` asks a running daemon, so it has no --local");
+  const CallOptions limits{
+      .timeout = ParseTime("--timeout", options.timeout.empty() ? "3s" : options.timeout),
+      .stop = options.stop};
+  try {
+    internal::RequireServing(ServerAddress(options), WithEnvironment(options.credentials),
+                             options.device, limits);
+  } catch (const Error& error) {
+    RethrowIfWrongCall(error);
+    throw;
+  }
+  Print("serving\n");
 }
 
 }  // namespace kiln::cli

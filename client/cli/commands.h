@@ -58,6 +58,7 @@ void Run(const Options& options);
 void Check(const Options& options);
 void Compile(const Options& options);
 void Devices(const Options& options);
+void Health(const Options& options);
 void Put(const Options& options);
 void Get(const Options& options);
 void List(const Options& options);

@@ -208,6 +208,12 @@ void DefineCommands(CLI::App& app, Options& options) {
   CLI::App& devices = *app.add_subcommand("devices", "List the daemon's devices");
   AddDaemonOptions(devices, options);
   devices.callback([&] { Devices(options); });
+
+  CLI::App& health = *app.add_subcommand("health", "Exit with 0 if the daemon serves, or with 1");
+  health.add_option("--device", options.device, "Ask about one, by its name")->type_name("NAME");
+  AddDaemonOptions(health, options);
+  health.get_option("--local")->group("");
+  health.callback([&] { Health(options); });
 }
 
 void Dispatch(int argc, char** argv, std::stop_token stop) {

@@ -10,7 +10,6 @@
 #include "kiln/error.h"
 
 namespace kiln::cli {
-namespace {
 
 std::string ServerAddress(const Options& options) {
   if (!options.server.empty()) return options.server;
@@ -18,7 +17,12 @@ std::string ServerAddress(const Options& options) {
   return std::string(variable != nullptr && *variable != '\0' ? variable : kDefaultAddress);
 }
 
-}  // namespace
+void RethrowIfWrongCall(const Error& error) {
+  if (error.reason() == "BAD_ADDRESS" || error.reason() == "BAD_NAME" ||
+      error.reason() == "BAD_CREDENTIALS") {
+    throw UsageError(error.what());
+  }
+}
 
 Timeout ParseTime(std::string_view option, const std::string& text) {
   if (text.empty()) return std::nullopt;
@@ -62,10 +66,7 @@ Session::Session(const Options& options, Workspace workspace)
     settings.credentials = local_ ? Credentials() : WithEnvironment(options.credentials);
     client_.emplace(local_ ? local_->address() : ServerAddress(options), settings);
   } catch (const Error& error) {
-    if (error.reason() == "BAD_ADDRESS" || error.reason() == "BAD_NAME" ||
-        error.reason() == "BAD_CREDENTIALS") {
-      throw UsageError(error.what());
-    }
+    RethrowIfWrongCall(error);
     if (error.reason() != "NO_DAEMON" || local_) throw;
     throw Error(error.code(), error.reason(),
                 absl::StrCat(error.what(), " (--server or KILN_SERVER), or add --local"));

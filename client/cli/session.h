@@ -7,9 +7,16 @@
 #include "client/cli/local_daemon.h"
 #include "client/cli/source.h"
 #include "kiln/client.h"
+#include "kiln/error.h"
 #include "kiln/files.h"
 
 namespace kiln::cli {
+
+// `--server`, or else $KILN_SERVER, or else the default.
+std::string ServerAddress(const Options& options);
+
+// As a UsageError, if what failed in connecting was the address, a name or the credentials.
+void RethrowIfWrongCall(const Error& error);
 
 // Nothing if `text` is empty. `option` is for the message.
 Timeout ParseTime(std::string_view option, const std::string& text);

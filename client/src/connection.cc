@@ -39,13 +39,6 @@ std::string ReasonOf(const grpc::Status& status) {
   return "";
 }
 
-// gRPC nests causes; the innermost is the one that people can act on.
-std::string_view InnermostCause(std::string_view message) {
-  if (absl::StrContains(message, "resolv")) return "the host name cannot be resolved";
-  const size_t colon = message.rfind(": ");
-  return colon == std::string_view::npos ? message : message.substr(colon + 2);
-}
-
 Error ErrorOfStatus(const grpc::Status& status, std::string_view address) {
   const auto code = static_cast<Code>(status.error_code());
   if (std::string reason = ReasonOf(status); !reason.empty()) {
@@ -80,11 +73,6 @@ std::string UniqueArrayPrefix() {
   return InBase36(std::uniform_int_distribution<uint64_t>(0, uint64_t{1} << 46U)(random)) + "-";
 }
 
-std::string WithPort(std::string_view address) {
-  if (absl::StrContains(address, ':') && !address.ends_with(']')) return std::string(address);
-  return absl::StrCat(address, kDefaultAddress.substr(kDefaultAddress.find(':')));
-}
-
 // gRPC aborts the process on metadata with unprintable characters, so the daemon cannot be left
 // to refuse them.
 void RequireWorkspaceName(std::string_view name) {
@@ -105,18 +93,7 @@ Limits::Limits(Timeout timeout, std::stop_token stop) : stop(std::move(stop)) {
 }
 
 struct Connection::Stubs {
-  explicit Stubs(const Dialer& dialer) : channel(dialer.Open(Arguments())), compute(channel) {}
-
-  static grpc::ChannelArguments Arguments() {
-    grpc::ChannelArguments arguments;
-    // Diagnostics and generated code come in one message.
-    arguments.SetMaxReceiveMessageSize(-1);
-    // `http_proxy` is set for the web, and would catch even loopback addresses.
-    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-    // A new client tries at once, whatever back-off an earlier one had reached.
-    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-    return arguments;
-  }
+  explicit Stubs(const Dialer& dialer) : channel(dialer.Open()), compute(channel) {}
 
   std::shared_ptr<grpc::Channel> channel;
   v1::ComputeService::Stub compute;
@@ -184,7 +161,7 @@ class Connection::StreamingCall final : public Responses<Response> {
 };
 
 Connection::Connection(std::string_view address, const ClientOptions& options)
-    : address_(WithPort(address)),
+    : address_(FullAddress(address)),
       dialer_(address_,
               options.credentials ? *options.credentials : Credentials::FromEnvironment()),
       options_(options),
@@ -192,26 +169,13 @@ Connection::Connection(std::string_view address, const ClientOptions& options)
       array_prefix_(UniqueArrayPrefix()),
       pipeline_(std::make_unique<Pipeline>(*this)) {
   RequireWorkspaceName(workspace_);
-  if (address.empty() || address.starts_with("http://") || address.starts_with("https://")) {
-    throw Error(Code::kInvalidArgument, "BAD_ADDRESS",
-                absl::StrCat("'", address, "' is not an address: write HOST:PORT or unix:PATH"));
-  }
 
   const Limits limits(options.connect_timeout, options.stop);
   Call call(*this, limits);
   v1::ListDevicesResponse devices;
   const grpc::Status status = call.compute().ListDevices(call.context(), {}, &devices);
   if (!status.ok() && !options.stop.stop_requested() && ReasonOf(status).empty()) {
-    dialer_.Diagnose(status);
-    std::string cause(InnermostCause(status.error_message()));
-    if (status.error_code() == grpc::DEADLINE_EXCEEDED) {
-      cause = std::format("no answer in {:.2g} s", options.connect_timeout.count());
-    } else if (status.error_code() == grpc::UNIMPLEMENTED) {
-      cause = "another service answers there";
-    }
-    throw Error(Code::kUnavailable, "NO_DAEMON",
-                absl::StrCat("no Kiln daemon at ", address_, " (", cause,
-                             "); start kilnd there, or check the address"));
+    dialer_.FailToReach(status, options.connect_timeout);
   }
   call.Require(status);
   if (options.workspace.empty()) return;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <format>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -13,6 +14,7 @@
 #include "absl/strings/str_replace.h"
 #include "common/credentials.h"
 #include "common/pem.h"
+#include "kiln/client.h"
 #include "kiln/error.h"
 
 namespace kiln {
@@ -87,7 +89,35 @@ std::shared_ptr<grpc::ChannelCredentials> TlsCredentials(const Credentials& cred
   return grpc::SslCredentials(options);
 }
 
+bool IsSocket(std::string_view address) {
+  return address.starts_with("unix:") || address.starts_with("unix-abstract:");
+}
+
 }  // namespace
+
+std::string FullAddress(std::string_view address) {
+  if (address.empty() || address.starts_with("http://") || address.starts_with("https://")) {
+    throw Error(Code::kInvalidArgument, "BAD_ADDRESS",
+                absl::StrCat("'", address, "' is not an address: write HOST:PORT or unix:PATH"));
+  }
+  if (absl::StrContains(address, ':') && !address.ends_with(']')) return std::string(address);
+  return absl::StrCat(address, kDefaultAddress.substr(kDefaultAddress.find(':')));
+}
+
+bool IsLocal(const std::string& address) {
+  return IsSocket(address) || IsLoopback(address.substr(0, address.rfind(':')));
+}
+
+bool NamesTls(const Credentials& credentials) {
+  return !credentials.ca_file.empty() || !credentials.certificate_file.empty() ||
+         !credentials.key_file.empty() || !credentials.server_name.empty();
+}
+
+std::string_view InnermostCause(std::string_view message) {
+  if (absl::StrContains(message, "resolv")) return "the host name cannot be resolved";
+  const size_t colon = message.rfind(": ");
+  return colon == std::string_view::npos ? message : message.substr(colon + 2);
+}
 
 Dialer::Dialer(std::string address, const Credentials& credentials)
     : address_(std::move(address)),
@@ -95,12 +125,8 @@ Dialer::Dialer(std::string address, const Credentials& credentials)
       authorities_(credentials.ca_file.empty() ? "the system's list" : credentials.ca_file),
       has_certificate_(!credentials.certificate_file.empty()) {
   const std::string token = ReadToken(credentials);
-  const bool socket = address_.starts_with("unix:") || address_.starts_with("unix-abstract:");
-  const bool local = socket || IsLoopback(address_.substr(0, address_.rfind(':')));
-  tls_ = credentials.tls.value_or(has_certificate_ || !credentials.ca_file.empty() ||
-                                  !credentials.key_file.empty() || !server_name_.empty() ||
-                                  (!token.empty() && !local));
-  if (socket && server_name_.empty()) server_name_ = "localhost";
+  tls_ = credentials.tls.value_or(NamesTls(credentials) || (!token.empty() && !IsLocal(address_)));
+  if (IsSocket(address_) && server_name_.empty()) server_name_ = "localhost";
   credentials_ = tls_ ? TlsCredentials(credentials) : grpc::InsecureChannelCredentials();
   if (token.empty()) return;
   credentials_ = grpc::CompositeChannelCredentials(
@@ -108,7 +134,27 @@ Dialer::Dialer(std::string address, const Credentials& credentials)
                         std::make_unique<Bearer>(token), GRPC_SECURITY_NONE));
 }
 
-std::shared_ptr<grpc::Channel> Dialer::Open(grpc::ChannelArguments arguments) const {
+Dialer Dialer::Unverified(std::string address) {
+  Dialer dialer(std::move(address), {});
+  grpc::experimental::TlsChannelCredentialsOptions options;
+  options.set_verify_server_certs(false);
+  options.set_check_call_host(false);
+  options.set_certificate_verifier(std::make_shared<grpc::experimental::NoOpCertificateVerifier>());
+  dialer.tls_ = true;
+  // An address is not sent in the handshake. A name would be, and be logged if it were wrong.
+  dialer.server_name_ = "127.0.0.1";
+  dialer.credentials_ = grpc::experimental::TlsCredentials(options);
+  return dialer;
+}
+
+std::shared_ptr<grpc::Channel> Dialer::Open() const {
+  grpc::ChannelArguments arguments;
+  // Diagnostics and generated code come in one message.
+  arguments.SetMaxReceiveMessageSize(-1);
+  // `http_proxy` is set for the web, and would catch even loopback addresses.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // A new client tries at once, whatever back-off an earlier one had reached.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   if (tls_ && !server_name_.empty()) arguments.SetSslTargetNameOverride(server_name_);
   // So that a call ends if the daemon's machine has gone, and routers keep a silent one's path.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 20'000);
@@ -116,6 +162,19 @@ std::shared_ptr<grpc::Channel> Dialer::Open(grpc::ChannelArguments arguments) co
   arguments.SetInt("grpc.http2.ping_timeout_ms", 20'000);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   return grpc::CreateCustomChannel(address_, credentials_, arguments);
+}
+
+void Dialer::FailToReach(const grpc::Status& status, std::chrono::duration<double> timeout) const {
+  Diagnose(status);
+  std::string cause(InnermostCause(status.error_message()));
+  if (status.error_code() == grpc::DEADLINE_EXCEEDED) {
+    cause = std::format("no answer in {:.2g} s", timeout.count());
+  } else if (status.error_code() == grpc::UNIMPLEMENTED) {
+    cause = "another service answers there";
+  }
+  throw Error(Code::kUnavailable, "NO_DAEMON",
+              absl::StrCat("no Kiln daemon at ", address_, " (", cause,
+                           "); start kilnd there, or check the address"));
 }
 
 void Dialer::Diagnose(const grpc::Status& status) const {
