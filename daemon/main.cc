@@ -26,6 +26,7 @@
 #include "daemon/reload.h"
 #include "daemon/rpc/server.h"
 #include "daemon/runtime/runtime.h"
+#include "daemon/service_manager.h"
 
 namespace kiln::daemon {
 namespace {
@@ -50,10 +51,13 @@ int WatchSignals() {
   return signalfd(-1, &signals, SFD_CLOEXEC);
 }
 
-void WaitForEnd(int signals, bool watch_stdin, Reloader& reloader) {
+void WaitForEnd(int signals, bool watch_stdin, Reloader& reloader, Runtime& runtime,
+                const ServiceManager& manager) {
   std::array<pollfd, 2> watched = {{{signals, POLLIN, 0}, {STDIN_FILENO, POLLIN, 0}}};
   while (true) {
-    if (poll(watched.data(), watch_stdin ? 2 : 1, -1) < 0) continue;
+    const int pause = manager.pulse_milliseconds();
+    if (pause > 0) runtime.TakePulse([&manager] { manager.Alive(); });
+    if (poll(watched.data(), watch_stdin ? 2 : 1, pause) <= 0) continue;
     if (watched[0].revents != 0) {
       signalfd_siginfo received = {};
       if (read(signals, &received, sizeof received) < 0 || received.ssi_signo != SIGHUP) return;
@@ -152,11 +156,12 @@ absl::Status Serve(const Config& config, DiscoverFunction discover) {
   KILN_RETURN_IF_ERROR(warm.get());
   DiskCache disk(config.cache_directory, config.cache_bytes);
   Metrics metrics;
+  const ServiceManager manager(/*service=*/!config.exit_with_stdin);
   Runtime runtime(std::move(discovery), metrics, disk, config.validate);
   runtime.tenants().Configure(config.tenants);
   runtime.caps().Configure(config.caps);
   Gate gate(config.access, metrics);
-  Reloader reloader(config, gate, runtime);
+  Reloader reloader(config, gate, runtime, manager);
   std::unique_ptr<MetricsServer> exposer;
   if (config.metrics_listen) {
     MetricsServer::Check check;
@@ -172,14 +177,19 @@ absl::Status Serve(const Config& config, DiscoverFunction discover) {
       const std::unique_ptr<Server> server,
       Server::Start(runtime, gate, reload, config.listen.Text(), config.stall_timeout));
   Recovery& recovery = runtime.recovery();
-  recovery.Start(
-      {.changed = [&] { server->ShowHealth(); }, .gave_up = [] { kill(getpid(), SIGTERM); }});
+  const auto show_health = [&] {
+    server->ShowHealth();
+    manager.ShowDevices(runtime.devices());
+  };
+  recovery.Start({.changed = show_health, .gave_up = [] { kill(getpid(), SIGTERM); }});
   std::cout << "kilnd ready listen=" << config.listen.Text(server->port())
             << " metrics=" << (exposer ? config.metrics_listen->Text(exposer->port()) : "off")
             << '\n'
             << std::flush;
+  manager.Ready(runtime.devices());
 
-  WaitForEnd(signals, config.exit_with_stdin, reloader);
+  WaitForEnd(signals, config.exit_with_stdin, reloader, runtime, manager);
+  manager.Stopping();
   LOG(INFO) << "shutting down";
   const absl::Status failure = recovery.failure();
   ExitAtTheLatest(config.shutdown_grace + kWindingUp, failure);

@@ -9,6 +9,7 @@ namespace kiln::daemon {
 
 absl::StatusOr<std::vector<std::string>> Reloader::Reload() {
   const std::scoped_lock lock(mutex_);
+  manager_.Reloading();
   absl::StatusOr<std::vector<std::string>> warnings = Apply();
   runtime_.metrics().CountReload(warnings.ok());
   if (warnings.ok()) {
@@ -19,6 +20,7 @@ absl::StatusOr<std::vector<std::string>> Reloader::Reload() {
                      "not reloaded, so the old settings stay: ", warnings.status().message());
     LOG(ERROR) << warnings.status().message();
   }
+  manager_.Ready(runtime_.devices(), warnings.status().message());
   return warnings;
 }
 

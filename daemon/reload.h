@@ -7,6 +7,7 @@
 #include "daemon/config.h"
 #include "daemon/rpc/gate.h"
 #include "daemon/runtime/runtime.h"
+#include "daemon/service_manager.h"
 
 namespace kiln::daemon {
 
@@ -14,8 +15,8 @@ namespace kiln::daemon {
 class Reloader {
  public:
   // `started` is what the daemon was started with.
-  Reloader(const Config& started, Gate& gate, Runtime& runtime)
-      : started_(started), gate_(gate), runtime_(runtime) {}
+  Reloader(const Config& started, Gate& gate, Runtime& runtime, const ServiceManager& manager)
+      : started_(started), gate_(gate), runtime_(runtime), manager_(manager) {}
 
   // Changes all or nothing, and logs and counts which. Gives the warnings.
   absl::StatusOr<std::vector<std::string>> Reload();
@@ -26,6 +27,7 @@ class Reloader {
   const Config& started_;
   Gate& gate_;
   Runtime& runtime_;
+  const ServiceManager& manager_;
   std::mutex mutex_;
 };
 

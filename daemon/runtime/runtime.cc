@@ -117,6 +117,13 @@ void Runtime::SampleMetrics() {
   metrics_.SetActivity(jobs_.size(), workspaces);
 }
 
+void Runtime::TakePulse(absl::AnyInvocable<void()> alive) {
+  pool_.Post([this, alive = std::move(alive)]() mutable {
+    SampleMetrics();
+    alive();
+  });
+}
+
 void Runtime::Evacuate(const Scheduler& lost) {
   {
     const std::scoped_lock lock(mutex_);

@@ -54,6 +54,9 @@ class Runtime {
   void WaitForJobs(Clock::duration most);
 
   void SampleMetrics();
+  // Calls `alive` on one of the threads that run calls, once it has had the locks of the jobs, the
+  // workspaces and the tenants. So a runtime that is stuck never does.
+  void TakePulse(absl::AnyInvocable<void()> alive);
 
  private:
   void Tick(const std::stop_token& stop);
