@@ -20,7 +20,7 @@
 namespace kiln::daemon {
 namespace {
 
-// For each tenant. Clients choose kernel names, and each name costs twenty series.
+// For each tenant. Clients choose kernel names, and each name costs about thirty series.
 constexpr size_t kMaxKernelNames = 200;
 constexpr size_t kMaxChoices = 500;
 constexpr size_t kMaxKernelNameBytes = 100;
@@ -28,8 +28,9 @@ constexpr size_t kMaxKernelNameBytes = 100;
 prometheus::Histogram& InSeconds(prometheus::Family<prometheus::Histogram>& family,
                                  const prometheus::Labels& labels) {
   return family.Add(
-      labels, prometheus::Histogram::BucketBoundaries{3e-6, 1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3,
-                                                      0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100});
+      labels, prometheus::Histogram::BucketBoundaries{
+                  1e-6, 2e-6, 5e-6, 1e-5, 2e-5, 5e-5, 1e-4, 2e-4, 5e-4, 1e-3, 2e-3, 5e-3, 0.01,
+                  0.02, 0.05, 0.1,  0.2,  0.5,  1,    2,    5,    10,   20,   50,   100});
 }
 
 prometheus::Labels LabelsOf(const Account& account, prometheus::Labels labels = {}) {
@@ -108,6 +109,7 @@ struct Metrics::Families {
       Counter("kiln_unauthenticated_calls_total", "Calls with no good credential.");
   Counters& reloads = Counter("kiln_config_reloads_total", "Attempts to read --config again.");
   Gauges& reloaded = Gauge("kiln_config_last_reload_successful", "0 if the file is not in force.");
+  Gauges& started = Gauge("kiln_start_time_seconds", "When the daemon started, in Unix time.");
   Gauges& build = Gauge("kiln_build_info", "Always 1; the label has the version.");
 
   Shortcuts<LaunchMeter> launch_meters;
@@ -129,6 +131,7 @@ void LaunchMeter::Observe(double seconds) const {
 Metrics::Metrics() : families_(std::make_unique<Families>()) {
   families_->build.Add({{"version", KILN_VERSION}}).Set(1);
   families_->reloaded.Add({}).Set(1);
+  families_->started.Add({}).SetToCurrentTime();
 }
 
 Metrics::~Metrics() = default;

@@ -1,14 +1,10 @@
-"""/metrics, read directly and by a real Prometheus."""
+"""/metrics, read directly. tests/deploy has a real Prometheus read it."""
 
-import json
 import re
-import socket
-import subprocess
-import urllib.request
 
 import pytest
-from harness import ROOT, Daemon, fails, wait_until
-from sources import BUMP, GATHER, REPEAT, TUNED
+from harness import ROOT, Daemon, fails
+from sources import GATHER, REPEAT, TUNED
 
 
 def test_each_launch_is_counted_and_timed(daemon):
@@ -66,30 +62,3 @@ def test_kernel_names_are_capped(tmp_path, names):
             daemon.run(f"kernel k{i}(n: index) {{ parallel i in 0..n {{ assert(i < 1); }} }}", n=0)
         assert daemon.scrape().count("\nkiln_launches_total{") == 201
         assert daemon.metric("kiln_launches_total", kernel="other") == names - 200
-
-
-def test_prometheus_scrapes_it(daemon, tmp_path):
-    daemon.run(BUMP, x=[0])
-    job = {"job_name": "kiln", "static_configs": [{"targets": [daemon.metrics_address]}]}
-    config = tmp_path / "prometheus.yml"
-    config.write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}))
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    flags = [f"--config.file={config}", f"--storage.tsdb.path={tmp_path / 'data'}"]
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-    def launches():
-        try:
-            with opener.open(
-                f"http://{address}/api/v1/query?query=sum(kiln_launches_total)"
-            ) as page:
-                return [float(row["value"][1]) for row in json.load(page)["data"]["result"]]
-        except OSError:
-            return []
-
-    with subprocess.Popen(["prometheus", *flags, f"--web.listen-address={address}"]) as prometheus:
-        try:
-            wait_until(launches)
-            assert launches() == [daemon.metric("kiln_launches_total")]
-        finally:
-            prometheus.terminate()

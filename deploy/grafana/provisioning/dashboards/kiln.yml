@@ -1,0 +1,6 @@
+apiVersion: 1
+providers:
+  - name: kiln
+    type: file
+    options:
+      path: /etc/kiln-dashboards
