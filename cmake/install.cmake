@@ -4,6 +4,8 @@ install(TARGETS kilnd kiln kiln_client RUNTIME DESTINATION bin LIBRARY DESTINATI
 install(DIRECTORY client/include/kiln DESTINATION include)
 install(DIRECTORY proto/kiln DESTINATION share/kiln/proto)
 install(DIRECTORY examples DESTINATION share/kiln USE_SOURCE_PERMISSIONS)
+install(FILES deploy/grafana/dashboards/kiln.json deploy/prometheus/alerts.yml
+        DESTINATION share/kiln/monitoring)
 install(DIRECTORY docs DESTINATION share/doc/kiln)
 install(FILES README.md DESTINATION share/doc/kiln OPTIONAL)
 

@@ -4,9 +4,9 @@ import re
 import shutil
 import subprocess
 import textwrap
-import tomllib
 
 import pytest
+import tomllib
 import yaml
 from faulty import FaultyDaemon
 from harness import ROOT, Daemon, fails
