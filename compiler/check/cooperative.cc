@@ -287,6 +287,10 @@ Value TileMap(Context& c, const Request& request) {
 Value DeviceQuery(Context& c, const Request& request) {
   const ir::Target& target = c.session.target;
   const std::string_view name = request.builtin.name();
+  if (name == "is_cpu") {
+    if (c.session.checking) return {};
+    return ScalarData(c, c.b().Bool(target.language == ir::Language::kLlvm));
+  }
   const std::optional<DType> type = ScalarGeneric(c, request, 0);
   const std::optional<DType> sum = ScalarGeneric(c, request, request.generics.size() > 1 ? 1 : 0);
   std::vector<int64_t> sizes;
@@ -364,6 +368,7 @@ constexpr auto kCooperativeBuiltins = std::to_array<Builtin>({
      .lower = TileMap,
      .where = kInGroup,
      .takes = Builtin::Takes::kText},
+    {"is_cpu()", DeviceQuery},
     {"has_type<f64>()", DeviceQuery},
     {"has_atomic<u64>()", DeviceQuery},
     {"has_tile<f16, f32, M, N, K>()", DeviceQuery},

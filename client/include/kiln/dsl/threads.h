@@ -107,6 +107,11 @@ Value<bool> HasAtomic(internal::Where at = internal::Where::current()) {
       internal::Call("has_atomic", {internal::TypeName({DtypeOf<T>()}, at)}, {}, at));
 }
 
+// Likewise, whether the device is `cpu`.
+inline Value<bool> IsCpu(internal::Where at = internal::Where::current()) {
+  return Value<bool>(internal::Call("is_cpu", {}, {}, at));
+}
+
 // `AtomicAdd(x[i], v)`. Each gives the element's old value.
 inline constexpr internal::Exchange<internal::kNumbers> AtomicAdd{"atomic_add"};
 inline constexpr internal::Exchange<internal::kNumbers> AtomicMin{"atomic_min"};
