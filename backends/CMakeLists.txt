@@ -1,14 +1,18 @@
 find_package(Vulkan 1.3 REQUIRED)
 find_path(KILN_VMA_INCLUDE_DIR vk_mem_alloc.h PATH_SUFFIXES vma REQUIRED)
 
+# What every kind of device is made of.
+kiln_library(kiln_device_parts
+  SOURCES buffer_pool.cc host.cc housekeeper.cc ordering.cc reports.cc uuid.cc
+  LINK kiln_ir absl::any_invocable absl::cord absl::inlined_vector ${CMAKE_DL_LIBS})
+
 kiln_library(kiln_backends
-  SOURCES clock_keeper.cc discover.cc host.cc housekeeper.cc ordering.cc probe.cc
+  SOURCES clock_keeper.cc discover.cc probe.cc
           vulkan/capabilities.cc vulkan/command_buffer.cc vulkan/context.cc
-          vulkan/device.cc vulkan/frame.cc vulkan/heap.cc vulkan/instance.cc vulkan/memory.cc
+          vulkan/device.cc vulkan/frame.cc vulkan/instance.cc vulkan/memory.cc
           vulkan/pipeline.cc vulkan/queues.cc vulkan/recordings.cc vulkan/script.cc
           vulkan/stop_flag.cc vulkan/vma.cc
-  LINK kiln_ir absl::any_invocable absl::cleanup absl::cord absl::inlined_vector absl::log
-       absl::synchronization Vulkan::Vulkan ${CMAKE_DL_LIBS})
+  LINK kiln_device_parts absl::cleanup absl::log absl::synchronization Vulkan::Vulkan)
 target_include_directories(kiln_backends SYSTEM PRIVATE "${KILN_VMA_INCLUDE_DIR}")
 kiln_shader(kiln_backends backends/probe.comp)
 kiln_shader(kiln_backends backends/stop_probe.comp)
@@ -27,3 +31,11 @@ find_path(KILN_VULKAN_LAYERS VkLayer_khronos_validation.json
 if(KILN_VULKAN_LAYERS)
   file(CREATE_LINK "${KILN_VULKAN_LAYERS}" "${bundled}/layers" SYMBOLIC)
 endif()
+
+if(KILN_CPU)
+  add_subdirectory(cpu)
+  target_link_libraries(kiln_backends PUBLIC kiln_cpu)
+endif()
+file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/generated/kiln/options.h"
+     CONTENT "#pragma once\n#cmakedefine01 KILN_CPU\n")
+target_include_directories(kiln_backends PUBLIC "${PROJECT_BINARY_DIR}/generated")

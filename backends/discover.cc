@@ -4,13 +4,16 @@
 #include <utility>
 
 #include "absl/log/log.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "backends/cpu/device.h"
 #include "backends/host.h"
 #include "backends/vulkan/capabilities.h"
 #include "backends/vulkan/device.h"
 #include "backends/vulkan/instance.h"
 #include "common/status.h"
+#include "kiln/options.h"
 
 namespace kiln::backend {
 namespace {
@@ -24,41 +27,18 @@ bool SameDevice(const DeviceInfo& a, const DeviceInfo& b) {
   return a.uuid == b.uuid && a.model == b.model;
 }
 
+bool IsCalled(const DeviceInfo& info, std::string_view name) {
+  return name == info.name || absl::EqualsIgnoreCase(name, info.uuid);
+}
+
 class Search {
  public:
   explicit Search(const DiscoverOptions& options) : options_(options) {}
 
   absl::StatusOr<Discovery> Run() && {
-    KILN_ASSIGN_OR_RETURN(const std::vector<Candidate> installed, List(""));
-    for (const Candidate& candidate : installed) {
-      if (candidate.capabilities.info.gpu) Open(candidate);
-    }
-    const bool gpu = !found_.devices.empty();
-    if (std::ranges::none_of(installed, [](const Candidate& candidate) {
-          return candidate.capabilities.vendor_id == vulkan::kNvidiaVendorId;
-        })) {
-      if (std::string cause = DiagnoseNvidia(); !cause.empty()) {
-        reasons_.insert(reasons_.begin(), std::move(cause));
-      }
-    }
-    if (const auto lavapipe = BundledFile("libvulkan_lvp.so"); !gpu && !lavapipe.empty()) {
-      KILN_ASSIGN_OR_RETURN(const std::vector<Candidate> bundled, List(lavapipe));
-      for (const Candidate& candidate : bundled) Open(candidate);
-    }
-    for (const Candidate& candidate : installed) {
-      if (!candidate.capabilities.info.gpu) Open(candidate);
-    }
-
-    const std::string why =
-        reasons_.empty() ? "no Vulkan driver offers one" : absl::StrJoin(reasons_, "; ");
-    if (found_.devices.empty()) {
-      return absl::FailedPreconditionError(absl::StrCat(
-          "no usable device: ", why,
-          ". Install the GPU's Vulkan driver, or Mesa's lavapipe to run on the CPU, or name a "
-          "driver's manifest in VK_DRIVER_FILES"));
-    }
-    if (!gpu) found_.note = absl::StrCat("no usable GPU: ", why);
-    LOG_IF(WARNING, gpu && !reasons_.empty()) << why;
+    FindCpu();
+    if (MayWant("vulkan:")) KILN_RETURN_IF_ERROR(FindVulkan());
+    KILN_RETURN_IF_ERROR(options_.devices.empty() ? ArrangeAll() : ArrangeAsNamed());
     found_.reopen = [options = options_](const DeviceInfo& lost) {
       return Search(options).Reopen(lost);
     };
@@ -67,6 +47,9 @@ class Search {
 
   // On a new instance, as Vulkan allows a loss to take the physical device with it.
   absl::StatusOr<std::unique_ptr<Device>> Reopen(const DeviceInfo& lost) && {
+#if KILN_CPU
+    if (lost.target.language == ir::Language::kLlvm) return cpu::OpenDevice(lost);
+#endif
     std::vector<std::filesystem::path> drivers = {""};
     if (auto lavapipe = BundledFile("libvulkan_lvp.so"); !lost.gpu && !lavapipe.empty()) {
       drivers.insert(drivers.begin(), std::move(lavapipe));
@@ -86,6 +69,102 @@ class Search {
   }
 
  private:
+  // Whether a device that is wanted may have a name that starts so. Any may have a given UUID.
+  bool MayWant(std::string_view prefix) const {
+    return options_.devices.empty() ||
+           std::ranges::any_of(options_.devices, [&](const std::string& name) {
+             return name.starts_with(prefix) || (!IsOpen(name) && !absl::StrContains(name, ':'));
+           });
+  }
+
+  bool IsOpen(std::string_view name) const {
+    return std::ranges::any_of(found_.devices,
+                               [&](const auto& device) { return IsCalled(device->info(), name); });
+  }
+
+  // Opens the device if it is wanted. False if that fails.
+  bool Offer(const DeviceInfo& info,
+             absl::FunctionRef<absl::StatusOr<std::unique_ptr<Device>>()> open) {
+    const auto names_it = [&](const std::string& name) { return IsCalled(info, name); };
+    if (options_.devices.empty() || std::ranges::any_of(options_.devices, names_it)) {
+      absl::StatusOr<std::unique_ptr<Device>> device = open();
+      if (!device.ok()) {
+        reasons_.push_back(absl::StrCat(info.model, " was skipped: ", device.status().message()));
+        return false;
+      }
+      found_.devices.push_back(*std::move(device));
+    }
+    return true;
+  }
+
+  void FindCpu() {
+#if KILN_CPU
+    if (options_.devices.empty()) return;
+    const DeviceInfo info = cpu::Describe(options_);
+    Offer(info, [&] { return cpu::OpenDevice(info); });
+#endif
+  }
+
+  absl::Status FindVulkan() {
+    KILN_ASSIGN_OR_RETURN(const std::vector<Candidate> installed, List(""));
+    for (const Candidate& candidate : installed) {
+      if (candidate.capabilities.info.gpu) Open(candidate);
+    }
+    const bool gpu = !vulkan_.empty();
+    if (std::ranges::none_of(installed, [](const Candidate& candidate) {
+          return candidate.capabilities.vendor_id == vulkan::kNvidiaVendorId;
+        })) {
+      if (std::string cause = DiagnoseNvidia(); !cause.empty()) {
+        reasons_.insert(reasons_.begin(), std::move(cause));
+      }
+    }
+    if (const auto lavapipe = BundledFile("libvulkan_lvp.so"); !gpu && !lavapipe.empty()) {
+      KILN_ASSIGN_OR_RETURN(const std::vector<Candidate> bundled, List(lavapipe));
+      for (const Candidate& candidate : bundled) Open(candidate);
+    }
+    for (const Candidate& candidate : installed) {
+      if (!candidate.capabilities.info.gpu) Open(candidate);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ArrangeAll() {
+    const std::string why =
+        reasons_.empty() ? "no Vulkan driver offers one" : absl::StrJoin(reasons_, "; ");
+    if (found_.devices.empty()) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          "no usable device: ", why,
+          ". Install the GPU's Vulkan driver, or Mesa's lavapipe to run on the CPU, or name a "
+          "driver's manifest in VK_DRIVER_FILES"));
+    }
+    std::ranges::stable_partition(found_.devices, [](const auto& device) {
+      return device->info().gpu && device->info().target.language == ir::Language::kSpirv;
+    });
+    const bool gpu = found_.devices.front()->info().gpu;
+    if (!gpu) found_.note = absl::StrCat("no usable GPU: ", why);
+    LOG_IF(WARNING, gpu && !reasons_.empty()) << why;
+    return absl::OkStatus();
+  }
+
+  absl::Status ArrangeAsNamed() {
+    for (const std::string& name : options_.devices) {
+      if (IsOpen(name)) continue;
+      reasons_.emplace_back("without --devices, `kiln devices` lists those that there are");
+      return absl::FailedPreconditionError(absl::StrCat(
+          "--devices: there is no usable device \"", name, "\"; ", absl::StrJoin(reasons_, "; ")));
+    }
+    std::ranges::sort(found_.devices, {}, [&](const auto& device) {
+      return std::ranges::find_if(options_.devices, [&](const std::string& name) {
+        return IsCalled(device->info(), name);
+      });
+    });
+    if (!found_.devices.front()->info().gpu) {
+      found_.note =
+          absl::StrCat("kilnd was given --devices ", absl::StrJoin(options_.devices, ","));
+    }
+    return absl::OkStatus();
+  }
+
   // The devices of one driver, or of all that are installed, with discrete GPUs first.
   absl::StatusOr<std::vector<Candidate>> List(const std::filesystem::path& driver) {
     KILN_ASSIGN_OR_RETURN(const std::shared_ptr<vulkan::Instance> instance,
@@ -102,23 +181,23 @@ class Search {
   }
 
   void Open(const Candidate& candidate) {
-    const DeviceInfo& info = candidate.capabilities.info;
+    DeviceInfo info = candidate.capabilities.info;
+    info.name = absl::StrCat("vulkan:", vulkan_.size());
     // Two manifests, or a manifest and the bundled driver, can lead to one device.
-    if (std::ranges::any_of(found_.devices,
-                            [&](const auto& device) { return SameDevice(device->info(), info); })) {
+    if (std::ranges::any_of(vulkan_, [&](const auto& other) { return SameDevice(other, info); })) {
       return;
     }
-    auto device = vulkan::OpenDevice(candidate.instance, candidate.capabilities,
-                                     absl::StrCat("vulkan:", found_.devices.size()), options_);
-    if (device.ok()) {
-      found_.devices.push_back(*std::move(device));
-    } else {
-      reasons_.push_back(absl::StrCat(info.model, " was skipped: ", device.status().message()));
-    }
+    const auto open = [&] {
+      return vulkan::OpenDevice(candidate.instance, candidate.capabilities, info.name, options_);
+    };
+    // One that is not wanted keeps its number, so that the others have their usual names.
+    if (Offer(info, open) && candidate.capabilities.missing.empty()) vulkan_.push_back(info);
   }
 
   const DiscoverOptions& options_;
   Discovery found_;
+  // Those that have a number.
+  std::vector<DeviceInfo> vulkan_;
   std::vector<std::string> reasons_;
 };
 

@@ -11,6 +11,10 @@
 namespace kiln::backend {
 
 struct DiscoverOptions {
+  // Names or UUIDs. If there are any, only those devices are opened, and they come in this order.
+  std::vector<std::string> devices;
+  // The size of `cpu`'s subgroups: 4, 8 or 16. Zero is what the processor's vectors hold.
+  int cpu_lanes = 0;
   // Run under Vulkan's validation layers, synchronisation included. Any message from them is
   // logged and aborts the process.
   bool validate = false;
@@ -25,16 +29,17 @@ struct DiscoverOptions {
 struct Discovery {
   using Reopen = std::function<absl::StatusOr<std::unique_ptr<Device>>(const DeviceInfo& lost)>;
 
-  // GPUs come first, so the first is the default.
+  // The first is the default. Unless the options say otherwise, GPUs come first, then `cpu`, then
+  // Vulkan's software drivers.
   std::vector<std::unique_ptr<Device>> devices;
-  // If none is a GPU: why, with the likely cause where a card is present but unusable.
+  // If the first is no GPU: why, with the likely cause where a card is present but unusable.
   std::string note;
   // Opens anew a device that has been lost, with the same name and budget.
   Reopen reopen;
 };
 
 // Opens every usable device, and the bundled software driver where there is no GPU. Having no
-// device at all is an error that says why.
+// device at all, or lacking one that the options name, is an error that says why.
 absl::StatusOr<Discovery> Discover(const DiscoverOptions& options);
 
 }  // namespace kiln::backend

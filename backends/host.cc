@@ -2,13 +2,16 @@
 
 #include <dlfcn.h>
 #include <glob.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 #include <system_error>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -61,25 +64,63 @@ std::string NvidiaCause(const fs::path& root, absl::FunctionRef<std::string(cons
          "__EGL_VENDOR_LIBRARY_FILENAMES to that of 10_nvidia.json";
 }
 
-}  // namespace
-
-int64_t HostMemoryBytes(const fs::path& root) {
-  int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+// The folders of this process's cgroups that have that controller, and of their ancestors, whose
+// limits hold too. A container sees its own group at the top.
+std::vector<fs::path> ControlGroups(const fs::path& root, std::string_view controller) {
+  std::vector<fs::path> folders;
   std::ifstream groups(root / "proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {
     // `id:controllers:path`, with no controllers in version 2.
     const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
-    if (fields.size() != 3 || !(fields[1].empty() || fields[1] == "memory")) continue;
-    const fs::path mount = root / "sys/fs/cgroup" / fields[1];
-    const char* file = fields[1].empty() ? "memory.max" : "memory.limit_in_bytes";
-    // Every ancestor's limit holds too, and a container sees its own group at the top.
+    if (fields.size() != 3) continue;
+    const std::vector<std::string_view> controllers = absl::StrSplit(fields[1], ',');
+    if (!fields[1].empty() && std::ranges::count(controllers, controller) == 0) continue;
     for (fs::path group = fs::path(fields[2]).relative_path();; group = group.parent_path()) {
-      int64_t limit = 0;
-      if (absl::SimpleAtoi(FirstWord(mount / group / file), &limit)) bytes = std::min(bytes, limit);
+      folders.push_back(root / "sys/fs/cgroup" / fields[1] / group);
       if (group.empty()) break;
     }
   }
+  return folders;
+}
+
+}  // namespace
+
+int64_t HostMemoryBytes(const fs::path& root) {
+  int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  for (const fs::path& group : ControlGroups(root, "memory")) {
+    for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {
+      int64_t limit = 0;
+      if (absl::SimpleAtoi(FirstWord(group / file), &limit)) bytes = std::min(bytes, limit);
+    }
+  }
   return bytes;
+}
+
+int HostProcessors(const fs::path& root) {
+  // Room for the most processors that Linux can be built for.
+  std::array<cpu_set_t, 8> allowed{};
+  sched_getaffinity(0, sizeof(allowed), allowed.data());
+  int64_t count = std::max(CPU_COUNT_S(sizeof(allowed), allowed.data()), 1);
+  for (const fs::path& group : ControlGroups(root, "cpu")) {
+    // With no limit, the quota is `max` or -1.
+    int64_t quota = 0;
+    int64_t period = 0;
+    std::ifstream(group / "cpu.max") >> quota >> period;
+    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+    std::ifstream(group / "cpu.cfs_period_us") >> period;
+    if (quota > 0 && period > 0) count = std::min(count, (quota + period - 1) / period);
+  }
+  return static_cast<int>(count);
+}
+
+std::string HostProcessorModel(const fs::path& root) {
+  std::ifstream facts(root / "proc/cpuinfo");
+  for (std::string line; std::getline(facts, line);) {
+    if (line.starts_with("model name")) {
+      return std::string(absl::StripAsciiWhitespace(line.substr(line.find(':') + 1)));
+    }
+  }
+  return "";
 }
 
 fs::path BundledFile(const std::string& name) {

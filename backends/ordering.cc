@@ -15,21 +15,9 @@ struct Access {
 
 absl::InlinedVector<Access, 8> Accesses(const Command& command) {
   absl::InlinedVector<Access, 8> accesses;
-  const auto add = [&](const std::shared_ptr<Buffer>& buffer, bool written) {
-    accesses.push_back({static_cast<OrderedBuffer*>(buffer.get()), written});
-  };
-  if (const auto* dispatch = std::get_if<Dispatch>(&command)) {
-    for (const Dispatch::Slot& slot : dispatch->slots) add(slot.buffer, slot.written);
-  } else if (const auto* upload = std::get_if<Upload>(&command)) {
-    add(upload->buffer, true);
-  } else if (const auto* download = std::get_if<Download>(&command)) {
-    add(download->buffer, false);
-  } else if (const auto* copy = std::get_if<Copy>(&command)) {
-    add(copy->from, false);
-    add(copy->to, true);
-  } else {
-    add(std::get<Zero>(command).buffer, true);
-  }
+  ForEachBuffer(command, [&](Buffer* buffer, bool written) {
+    accesses.push_back({static_cast<OrderedBuffer*>(buffer), written});
+  });
   return accesses;
 }
 

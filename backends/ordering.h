@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <variant>
 #include <vector>
 
 #include "backends/device.h"
@@ -14,6 +15,23 @@ namespace kiln::backend {
 inline constexpr int kComputeQueue = 0;
 inline constexpr int kTransferQueue = 1;
 inline constexpr int kQueueCount = 2;
+
+// Calls `visit` with each buffer that the command uses, and whether it writes that one.
+template <typename Visit>
+void ForEachBuffer(const Command& command, const Visit& visit) {
+  if (const auto* dispatch = std::get_if<Dispatch>(&command)) {
+    for (const Dispatch::Slot& slot : dispatch->slots) visit(slot.buffer.get(), slot.written);
+  } else if (const auto* upload = std::get_if<Upload>(&command)) {
+    visit(upload->buffer.get(), true);
+  } else if (const auto* download = std::get_if<Download>(&command)) {
+    visit(download->buffer.get(), false);
+  } else if (const auto* copy = std::get_if<Copy>(&command)) {
+    visit(copy->from.get(), false);
+    visit(copy->to.get(), true);
+  } else {
+    visit(std::get<Zero>(command).buffer.get(), true);
+  }
+}
 
 // A buffer that remembers its last uses. Only an Ordering touches them.
 class OrderedBuffer : public Buffer {

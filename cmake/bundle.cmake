@@ -73,7 +73,13 @@ list(REMOVE_ITEM private ${runtime})
 set(root "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}")
 set(renames "")
 set(bundled "")
+set(jit libkiln-jit.so)
 foreach(name IN LISTS all)
+  # It is Kiln's own, and in its place already.
+  if(name STREQUAL jit)
+    list(APPEND bundled "${root}/lib/kiln/${jit}")
+    continue()
+  endif()
   if(name IN_LIST runtime)
     file(INSTALL "${kiln_toolchain}/lib/${name}" FOLLOW_SYMLINK_CHAIN MESSAGE_NEVER
          DESTINATION "${CMAKE_INSTALL_PREFIX}/lib/kiln/runtime")
@@ -109,5 +115,11 @@ endforeach()
 # The toolchain's compiler adds its own folder to every run path, unknown to CMake.
 run("${kiln_patchelf}" --force-rpath --set-rpath "$ORIGIN/../lib/kiln:$ORIGIN/../lib/kiln/runtime"
     ${own})
+if(jit IN_LIST all)
+  run("${kiln_patchelf}" --force-rpath --set-rpath "$ORIGIN:$ORIGIN/runtime"
+      "${root}/lib/kiln/${jit}")
+  # It holds LLVM.
+  list(APPEND all libLLVMCore.a)
+endif()
 
 install_licences("${all}")

@@ -1,6 +1,11 @@
 # What `make install` and `make dist` hold. The tree is relocatable.
 set_target_properties(kilnd kiln kiln_client PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS kilnd kiln kiln_client RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
+if(KILN_CPU)
+  set_target_properties(kiln_jit PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  set_property(TARGET kilnd APPEND PROPERTY INSTALL_RPATH "$ORIGIN/../lib/kiln")
+  install(TARGETS kiln_jit LIBRARY DESTINATION lib/kiln)
+endif()
 install(DIRECTORY client/include/kiln DESTINATION include)
 install(DIRECTORY proto/kiln DESTINATION share/kiln/proto)
 install(DIRECTORY examples DESTINATION share/kiln USE_SOURCE_PERMISSIONS)

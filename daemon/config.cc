@@ -10,6 +10,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "common/credentials.h"
 #include "daemon/config_file.h"
 #include "daemon/errors.h"
@@ -45,6 +46,16 @@ std::chrono::milliseconds ToDuration(const char* flag, const std::string& text) 
   if (duration) return std::chrono::ceil<std::chrono::milliseconds>(*duration);
   throw CLI::ValidationError(
       flag, absl::StrCat("expected a time such as 2.5, 500ms or 1m, up to 1000000s, not ", text));
+}
+
+std::vector<std::string> ParseDevices(const std::string& text) {
+  return absl::StrSplit(text, absl::ByAnyChar(", "), absl::SkipEmpty());
+}
+
+int ParseLanes(const std::string& text) {
+  if (text == "auto") return 0;
+  if (text == "4" || text == "8" || text == "16") return std::stoi(text);
+  throw CLI::ValidationError("--cpu-lanes", absl::StrCat("expected 4, 8, 16 or auto, not ", text));
 }
 
 // `secret` is what callers there must show, if `guarded`.
@@ -110,6 +121,8 @@ absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& arguments) {
   Config config = {.cache_directory = DefaultCacheDirectory(), .arguments = arguments};
   std::string listen = "127.0.0.1:7450";
   std::string metrics_listen = "127.0.0.1:9450";
+  std::string devices;
+  std::string cpu_lanes = "auto";
   std::string memory_limit;
   std::string cache_size = "1GiB";
   std::string hold_clocks = "60s";
@@ -124,6 +137,9 @@ absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& arguments) {
   app.add_option("--listen", listen, "HOST:PORT or unix:PATH; port 0 picks a free one");
   app.add_option("--metrics-listen", metrics_listen, "HOST:PORT for /metrics, or off");
   app.add_flag("--insecure", insecure, "Allow addresses other than loopback with no credentials");
+  app.add_option("--devices", devices,
+                 "Offer only these, as in cpu,vulkan:0; the first is default");
+  app.add_option("--cpu-lanes", cpu_lanes, "The subgroup size of the device cpu: 4, 8, 16 or auto");
   app.add_flag("--require-gpu", config.require_gpu, "Fail to start if there is no usable GPU");
   app.add_option("--memory-limit", memory_limit, "Lower each device's budget, as in 8GiB");
   app.add_option("--cache-dir", config.cache_directory,
@@ -162,6 +178,8 @@ absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& arguments) {
       throw CLI::ValidationError("--log-format", "expected text or json");
     }
     config.log_format = log_format == "json" ? LogFormat::kJson : LogFormat::kText;
+    config.devices = ParseDevices(devices);
+    config.cpu_lanes = ParseLanes(cpu_lanes);
     if (!memory_limit.empty())
       config.memory_limit_bytes = ParseSize("--memory-limit", memory_limit);
     config.cache_bytes = ParseSize("--cache-size", cache_size);

@@ -30,6 +30,8 @@ struct Address {
 struct Config {
   Address listen;
   std::optional<Address> metrics_listen;
+  std::vector<std::string> devices;
+  int cpu_lanes = 0;
   bool require_gpu = false;
   bool validate = false;
   bool exit_with_stdin = false;

@@ -159,6 +159,11 @@ class FileReader {
       return Wrong(node, "unknown table ", Quote(key),
                    "; there are [tls], [limits], [defaults] and [tenants.NAME]");
     }
+    if (key == "devices" && node.is_homogeneous(toml::node_type::string)) {
+      value = absl::StrJoin(ItemsOf(node), ",", [](std::string* text, const toml::node* item) {
+        *text += *ScalarText(*item);
+      });
+    }
     if (!value) return Wrong(node, Quote(key), " takes one string, number, true or false");
     if (key == "cache_dir" && !value->empty()) {
       KILN_ASSIGN_OR_RETURN(value, Resolve(node, node.value_or("")));

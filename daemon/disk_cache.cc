@@ -53,13 +53,15 @@ void MarkUsed(const fs::path& path) {
   fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
 }
 
-// Empty if it is no plain file of at most `limit` bytes.
+// Empty if it is no plain file of at most `limit` bytes, or if another user could have written it:
+// entries hold machine code, which the daemon runs.
 std::string ReadEntry(const fs::path& path, int64_t limit) {
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
   if (file < 0) return "";
   const absl::Cleanup closer = [&] { close(file); };
   struct stat facts = {};
   if (fstat(file, &facts) != 0 || !S_ISREG(facts.st_mode) || facts.st_size > limit) return "";
+  if (facts.st_uid != geteuid() || (facts.st_mode & (S_IWGRP | S_IWOTH)) != 0) return "";
   std::string contents(facts.st_size, '\0');
   return read(file, contents.data(), contents.size()) == facts.st_size ? contents : "";
 }

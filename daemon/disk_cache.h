@@ -15,8 +15,8 @@ namespace kiln::daemon {
 std::string Hash(std::string_view bytes);
 
 // What outlasts the daemon, in a file for each key. A file holds a checksum of its key and its
-// data, so that one which is cut off, changed or foreign is a miss. Threads and processes may share
-// a directory. Failing to write only loses the entry.
+// data, so that one which is cut off, changed or foreign is a miss. Threads, and processes of one
+// user, may share a directory. Failing to write only loses the entry.
 class DiskCache {
  public:
   // When the file of an entry that is held in memory was last marked as used.

@@ -112,7 +112,9 @@ void DisableDriversCaches() {
 absl::StatusOr<backend::Discovery> OpenDevices(const Config& config, DiscoverFunction discover) {
   KILN_ASSIGN_OR_RETURN(
       backend::Discovery discovery,
-      discover({.validate = config.validate,
+      discover({.devices = config.devices,
+                .cpu_lanes = config.cpu_lanes,
+                .validate = config.validate,
                 .memory_limit_bytes = config.memory_limit_bytes,
                 .hold_clocks = config.hold_clocks,
                 .clock_holder = {"/proc/self/exe", std::string(kClockHolderWord)}}));

@@ -48,8 +48,4 @@ void Prepend(Next*& chain, Structure& structure) {
   chain = &structure;
 }
 
-constexpr int64_t RoundUp(int64_t value, int64_t multiple) {
-  return (value + multiple - 1) / multiple * multiple;
-}
-
 }  // namespace kiln::backend::vulkan

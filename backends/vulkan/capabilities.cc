@@ -5,9 +5,9 @@
 #include <span>
 #include <string_view>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "backends/host.h"
+#include "backends/uuid.h"
 #include "backends/vulkan/api.h"
 
 namespace kiln::backend::vulkan {
@@ -23,12 +23,6 @@ struct Properties {
 
 bool HasExtension(const std::vector<const char*>& extensions, std::string_view name) {
   return std::ranges::find(extensions, name) != extensions.end();
-}
-
-std::string FormatUuid(std::span<const uint8_t, VK_UUID_SIZE> bytes) {
-  std::string text = absl::BytesToHexString(std::string(bytes.begin(), bytes.end()));
-  for (const int position : {20, 16, 12, 8}) text.insert(position, "-");
-  return text;
 }
 
 int CountProcessors(VkPhysicalDevice physical) {

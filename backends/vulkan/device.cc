@@ -20,8 +20,6 @@ namespace {
 
 // About 15 ms on an H100.
 constexpr uint32_t kProbeLooks = 100'000;
-// How long memory stays in the pool, and with a frame.
-constexpr auto kKeepTime = std::chrono::seconds(5);
 
 class VulkanDevice final : public Device {
  public:
@@ -113,7 +111,7 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(std::shared_ptr<Instance> ins
     info.max_buffer_bytes = capabilities.max_allocation_bytes;
   }
   info.max_buffer_bytes =
-      std::min(info.max_buffer_bytes, info.memory_bytes) / kAlignment * kAlignment;
+      std::min(info.max_buffer_bytes, info.memory_bytes) / kBufferPadding * kBufferPadding;
   info.max_commands = kMaxCommands;
   info.max_transfer_bytes = kMaxTransferBytes;
   std::unique_ptr<ClockKeeper> clocks;

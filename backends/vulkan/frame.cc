@@ -6,8 +6,8 @@
 #include <variant>
 #include <vector>
 
+#include "backends/reports.h"
 #include "backends/vulkan/api.h"
-#include "backends/vulkan/pipeline.h"
 #include "common/status.h"
 #include "compiler/emit/abi.h"
 
@@ -18,21 +18,6 @@ constexpr int kTimestamps = kMaxCommands + 1;
 constexpr size_t kStatusHeaderBytes = offsetof(abi::Status, prints);
 // Pinned memory is slow to get, so a frame's grows in few steps.
 constexpr int64_t kReserveStepBytes = 1 << 18;
-
-// How many of `words` are whole records. Where one did not fit, the rest is still zero.
-size_t WholeRecords(std::span<const uint64_t> words, std::span<const Command> batch) {
-  size_t end = 0;
-  while (end < words.size()) {
-    const uint32_t tag = words[end] >> 32;
-    const uint32_t site = static_cast<uint32_t>(words[end]) - 1;
-    const auto* dispatch = tag < batch.size() ? std::get_if<Dispatch>(&batch[tag]) : nullptr;
-    if (dispatch == nullptr) break;
-    const auto& lengths = static_cast<const ComputePipeline&>(*dispatch->pipeline).record_words();
-    if (site >= lengths.size() || end + lengths[site] > words.size()) break;
-    end += lengths[site];
-  }
-  return end;
-}
 
 }  // namespace
 
@@ -104,28 +89,11 @@ absl::Status Frame::Collect(std::span<const Command> batch, Outcome& outcome) {
   }
   KILN_RETURN_IF_ERROR(stop_->Settle());
   // Reading it is slow, and only a dispatch writes it.
-  if (!script_.constants.empty()) CollectStatus(batch, outcome);
+  if (!script_.constants.empty()) {
+    ReadReports(reinterpret_cast<abi::Status*>(status_->mapped()), batch, outcome);
+  }
   std::memset(status_->mapped(), 0, kStatusHeaderBytes);
   return CollectTimes(batch, outcome);
-}
-
-void Frame::CollectStatus(std::span<const Command> batch, Outcome& outcome) {
-  abi::Status status;
-  std::memcpy(&status, status_->mapped(), kStatusHeaderBytes);
-  if (status.fault_site != 0) {
-    outcome.fault = {.command = status.fault_tag,
-                     .site = status.fault_site - 1,
-                     .index = status.fault_index,
-                     .extent = status.fault_extent};
-  }
-  if (status.print_words == 0) return;
-  char* const prints = status_->mapped() + kStatusHeaderBytes;
-  outcome.prints.resize(std::min(status.print_words, abi::kPrintWords));
-  const size_t bytes = outcome.prints.size() * sizeof(uint64_t);
-  std::memcpy(outcome.prints.data(), prints, bytes);
-  std::memset(prints, 0, bytes);
-  outcome.prints_dropped = status.print_words > abi::kPrintWords;
-  if (outcome.prints_dropped) outcome.prints.resize(WholeRecords(outcome.prints, batch));
 }
 
 absl::Status Frame::CollectTimes(std::span<const Command> batch, Outcome& outcome) {

@@ -45,7 +45,6 @@ class Frame {
  private:
   absl::Status Reserve(std::unique_ptr<Allocation>& memory, Allocation::Kind kind, int64_t bytes);
   absl::Status CollectTimes(std::span<const Command> batch, Outcome& outcome);
-  void CollectStatus(std::span<const Command> batch, Outcome& outcome);
 
   const Context& context_;
   Heap& heap_;

@@ -1,25 +1,18 @@
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "backends/buffer_pool.h"
 #include "backends/vulkan/api.h"
 #include "backends/vulkan/context.h"
 
 namespace kiln::backend::vulkan {
 
-inline constexpr int64_t kAlignment = 16;
-
-// What a Buffer of that size takes.
-constexpr int64_t PaddedBytes(int64_t bytes) {
-  return RoundUp(std::max<int64_t>(bytes, 1), kAlignment);
-}
-
 // A VkBuffer with its memory.
-class Allocation {
+class Allocation final : public Block {
  public:
   enum class Kind : uint8_t {
     // Device-local.
@@ -34,13 +27,10 @@ class Allocation {
   // `bytes` is above zero. Mapped memory is coherent.
   static absl::StatusOr<std::unique_ptr<Allocation>> Create(const Context& context, Kind kind,
                                                             int64_t bytes);
-  Allocation(const Context& context, int64_t bytes) : context_(context), bytes_(bytes) {}
-  Allocation(const Allocation&) = delete;
-  Allocation& operator=(const Allocation&) = delete;
-  ~Allocation() { vmaDestroyBuffer(context_.allocator, handle_, memory_); }
+  Allocation(const Context& context, int64_t bytes) : Block(bytes), context_(context) {}
+  ~Allocation() override { vmaDestroyBuffer(context_.allocator, handle_, memory_); }
 
   VkBuffer handle() const { return handle_; }
-  int64_t bytes() const { return bytes_; }
   uint64_t address() const { return address_; }
   // No other allocation of the process has had it.
   uint64_t serial() const { return serial_; }
@@ -51,7 +41,6 @@ class Allocation {
 
   const Context& context_;
   const uint64_t serial_ = ++serials_;
-  int64_t bytes_;
   VkBuffer handle_ = VK_NULL_HANDLE;
   VmaAllocation memory_ = VK_NULL_HANDLE;
   uint64_t address_ = 0;

@@ -61,15 +61,11 @@ absl::StatusOr<std::shared_ptr<Pipeline>> ComputePipeline::Create(const Context&
   if (program.full_subgroups) {
     info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
   }
-  auto pipeline = std::make_shared<ComputePipeline>(device);
+  auto pipeline = std::make_shared<ComputePipeline>(device, program);
   KILN_RETURN_IF_ERROR(
       Check(vkCreateComputePipelines(device, cache, 1, &info, nullptr, &pipeline->handle_),
             "compile a kernel for the device"));
   if (compiled != nullptr && found.empty()) *compiled = CacheData(device, cache);
-
-  for (const ir::Site& site : program.sites) {
-    pipeline->record_words_.push_back(1 + site.dtypes.size());
-  }
   return pipeline;
 }
 

@@ -75,8 +75,10 @@ Script::Step TransferStep(const Command& command, const Allocation& staging, int
 }  // namespace
 
 int64_t StagedBytes(const Command& command) {
-  if (const auto* up = std::get_if<Upload>(&command)) return RoundUp(up->data.size(), kAlignment);
-  if (const auto* down = std::get_if<Download>(&command)) return RoundUp(down->bytes, kAlignment);
+  if (const auto* up = std::get_if<Upload>(&command))
+    return RoundUp(up->data.size(), kBufferPadding);
+  if (const auto* down = std::get_if<Download>(&command))
+    return RoundUp(down->bytes, kBufferPadding);
   return 0;
 }
 
@@ -87,7 +89,7 @@ int64_t SpilledBytes(const Command& command, const ir::Target& target) {
                              target.push_constant_bytes)) {
     return 0;
   }
-  return RoundUp(ArgumentBytes(*dispatch), kAlignment);
+  return RoundUp(ArgumentBytes(*dispatch), kBufferPadding);
 }
 
 void WriteScript(std::span<const Command> batch, std::span<const Barrier> barriers,

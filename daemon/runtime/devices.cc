@@ -25,7 +25,8 @@ absl::StatusOr<std::vector<Scheduler*>> Devices::Choices() const {
   std::vector<Scheduler*> devices = List();
   const Scheduler& first = *devices.front();
   std::erase_if(devices, [&](const Scheduler* device) {
-    return !device->healthy() || device->info().gpu != first.info().gpu;
+    return !device->healthy() || device->info().gpu != first.info().gpu ||
+           device->info().target.language != first.info().target.language;
   });
   if (devices.empty()) return first.device().health();
   return devices;

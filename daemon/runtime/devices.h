@@ -21,7 +21,7 @@ class Devices {
 
   // The first is the default.
   std::vector<Scheduler*> List() const;
-  // The healthy devices that may serve a call which names none: the GPUs, if the default is one.
+  // The healthy devices that may serve a call which names none: those of the default's kind.
   // If there is none, why.
   absl::StatusOr<std::vector<Scheduler*>> Choices() const;
   // By name or UUID, or the first choice if `name` is empty. It may be lost.

@@ -235,12 +235,14 @@ Cache<Program>::Result Programs::MakeProgram(const std::string& key, const ir::K
                           codegen::Compile(kernel, specialization, device.info().target,
                                            {.revalidate = revalidate_}));
     // A driver remembers what it has compiled, and its speed would tell one tenant of another's.
-    codegen::AddNote(program->code.spirv, Hash(key));
+    if (!program->code.spirv.empty()) codegen::AddNote(program->code.spirv, Hash(key));
   }
   KILN_ASSIGN_OR_RETURN(program->pipeline, device.Load(program->code, &compiled));
   if (!program->from_disk) disk_.Store(key, codegen::Encode(program->code, compiled));
-  // The driver's copy cannot be measured, and is several times the size of the SPIR-V.
-  program->bytes = kEntryBytes + 8 * sizeof(uint32_t) * program->code.spirv.size();
+  // The driver's copy cannot be measured, and is several times the size of the SPIR-V, or about
+  // that of the text.
+  program->bytes = kEntryBytes + 8 * sizeof(uint32_t) * program->code.spirv.size() +
+                   2 * program->code.source.size();
   return program;
 }
 

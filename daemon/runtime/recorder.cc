@@ -34,6 +34,8 @@ double SecondsPerThread(const backend::DeviceInfo& device) { return device.gpu ?
 // Fewer groups than this would leave part of the device idle. A multiple of it gives each processor
 // the same number, in whole rounds whether it holds 1, 2, 3, 4, 6 or 8 groups of 256 at a time.
 int64_t GroupsToFill(const backend::DeviceInfo& device, int threads) {
+  // A core runs one group at a time, and a few for each even out their lengths.
+  if (device.target.language == ir::Language::kLlvm) return int64_t{8} * device.processors;
   if (device.processors == 0) return (device.gpu ? 1 << 20 : 1 << 12) / threads;
   return int64_t{device.processors} * (6144 / std::bit_ceil<unsigned>(threads));
 }

@@ -17,6 +17,6 @@ def names():
 
 
 def daemon_with(name, folder, *flags, **options):
-    """A daemon that offers that device."""
+    """A daemon that offers that device alone."""
     webgpu = ["--webgpu"] if name.startswith("webgpu") else []
-    return harness.Daemon(folder, *webgpu, *flags, **options)
+    return harness.Daemon(folder, "--devices", name, *webgpu, *flags, **options)

@@ -1,0 +1,40 @@
+#include "backends/cpu/pipeline.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "backends/cpu/jit/jit.h"
+#include "backends/cpu/thread.h"
+#include "common/status.h"
+
+namespace kiln::backend::cpu {
+namespace {
+
+// Some of LLVM's passes recurse along chains of values, which are as long as a kernel makes them.
+constexpr size_t kCompilerStackBytes = 256 << 20;
+
+absl::StatusOr<std::shared_ptr<void>> MakeCode(const std::string& text, std::string& object) {
+  if (object.empty()) {
+    KILN_ASSIGN_OR_RETURN(object, jit::Compile(text, kMaxFrameBytes));
+  }
+  return jit::Link(object);
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Pipeline>> NativePipeline::Create(const codegen::Program& program,
+                                                                 std::string* compiled) {
+  if (program.arena_bytes > kMaxArenaBytes) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("one group of a kernel needs ", program.arena_bytes,
+                     " bytes for its arrays and values, and cpu allows ", kMaxArenaBytes));
+  }
+  std::string unwanted;
+  absl::StatusOr<std::shared_ptr<void>> code;
+  const auto make = [&] { code = MakeCode(program.source, compiled ? *compiled : unwanted); };
+  KILN_RETURN_IF_ERROR(Thread::Start(kCompilerStackBytes, make).status());
+  KILN_RETURN_IF_ERROR(code.status());
+  return std::make_shared<NativePipeline>(program, *std::move(code));
+}
+
+}  // namespace kiln::backend::cpu
