@@ -1,8 +1,11 @@
 kiln_test(device_test
-  SOURCES clock_keeper_test.cc device_test.cc discover_test.cc fixture.cc kernel_test.cc
-          ordering_test.cc replay_test.cc vulkan_test.cc
-  LINK kiln_backends)
-foreach(shader affine atomics essentials floats report spin tiles wide)
+  SOURCES clock_keeper_test.cc device_test.cc discover_test.cc features_test.cc fixture.cc
+          kernel_test.cc ordering_test.cc replay_test.cc vulkan_test.cc
+  LINK kiln_backends kiln_codegen)
+if(KILN_CPU)
+  target_sources(device_test PRIVATE cpu_test.cc)
+endif()
+foreach(shader atomics essentials floats tiles)
   kiln_shader(device_test tests/conformance/shaders/${shader}.comp)
 endforeach()
 # vulkan_test.cc stands between the backend and these, to stage failures that harm no device.

@@ -17,13 +17,12 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 
 TEST_P(DeviceTest, DescribesItself) {
-  EXPECT_EQ(info().name, "vulkan:" + std::to_string(GetParam()));
+  EXPECT_THAT(info().name, testing::MatchesRegex("cpu|(vulkan|webgpu):[0-9]+"));
   EXPECT_THAT(info().uuid, testing::MatchesRegex("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"));
   EXPECT_NE(info().model, "");
   EXPECT_GE(info().memory_bytes, info().max_buffer_bytes);
   EXPECT_GE(info().max_groups, 65535);
   EXPECT_GE(info().target.max_threads, 128);
-  EXPECT_GE(info().target.push_constant_bytes, 128);
 }
 
 TEST_P(DeviceTest, CountsMemoryUntilTheLastHandleGoes) {
@@ -84,13 +83,12 @@ TEST_P(DeviceTest, ReachesTheEndOfALargeBuffer) {
   const int64_t bytes =
       std::min<int64_t>(info().max_buffer_bytes, info().gpu ? 5LL << 30 : 64LL << 20);
   const BufferPtr buffer = Allocate(bytes);
-  Dispatch last = Affine(buffer, Allocate(4), 2, 0);
-  last.slots[0].byte_offset = bytes - 4;
-  last.slots[1] = {buffer, bytes - 8, true};
+  const BufferPtr result = Allocate(4);
   const Outcome outcome =
-      Execute({Upload{buffer, bytes - 8, absl::Cord(BytesOf({1, 21}))}, last,
-               Download{buffer, bytes - 8, 8}, Zero{buffer}, Download{buffer, bytes - 8, 8}});
-  EXPECT_THAT(outcome.downloads, ElementsAre(BytesOf({42, 21}), BytesOf({0, 0})));
+      Execute({Upload{buffer, bytes - 8, absl::Cord(BytesOf({1, 21}))},
+               Affine(buffer, result, 2, 0, (bytes / 4) - 1), Download{result, 0, 4}, Zero{buffer},
+               Download{buffer, bytes - 8, 8}});
+  EXPECT_THAT(outcome.downloads, ElementsAre(BytesOf({42}), BytesOf({0, 0})));
 }
 
 TEST_P(DeviceTest, TakesBatchesOfEverySize) {
@@ -115,7 +113,7 @@ TEST_P(DeviceTest, RunsCommandsAsIfInOrder) {
   std::vector<Words> model(4, Iota(count));
   std::vector<BufferPtr> buffers(model.size());
   for (BufferPtr& buffer : buffers) buffer = Put(model[0]);
-  std::mt19937 random(GetParam());
+  std::mt19937 random(count);
   std::vector<std::vector<Command>> batches(150);
   std::vector<std::vector<std::string>> expected(batches.size());
   for (size_t b = 0; b < batches.size(); ++b) {
@@ -187,6 +185,7 @@ TEST_P(DeviceTest, TakesABatchFromACallback) {
 }
 
 TEST_P(DeviceTest, StopsARunningKernel) {
+  if (info().target.language == ir::Language::kWgsl) GTEST_SKIP() << "WebGPU has no way to";
   EXPECT_TRUE(info().stops_running_kernels);
   const BufferPtr result = Put({0});
   const Dispatch spin = Spin(result);

@@ -1,6 +1,9 @@
 // What discovery makes of the machine.
+#include <sched.h>
+
 #include <fstream>
 #include <map>
+#include <thread>
 
 #include "backends/host.h"
 #include "backends/probe.h"
@@ -23,7 +26,7 @@ fs::path MakeRoot(const Files& files) {
 }
 
 TEST(DiscoverTest, PutsGpusFirstOrSaysWhyThereIsNone) {
-  const Discovery found = ValueOf(Discover(TestOptions()));
+  const Discovery found = ValueOf(Discover({}));
   EXPECT_TRUE(std::ranges::is_partitioned(found.devices,
                                           [](const auto& device) { return device->info().gpu; }));
   EXPECT_EQ(found.note.empty(), found.devices[0]->info().gpu);
@@ -43,6 +46,32 @@ TEST(HostTest, MemoryIsTheTightestLimit) {
   EXPECT_EQ(HostMemoryBytes(MakeRoot({{"proc/self/cgroup", "5:cpu:/x\n4:memory:/docker/1\n0::/\n"},
                                       {"sys/fs/cgroup/memory/memory.limit_in_bytes", "3000\n"}})),
             3000);
+}
+
+TEST(HostTest, ProcessorsKeepToAffinityAndToTheTightestQuota) {
+  const int all = HostProcessors(MakeRoot({}));
+  const auto under = [](const std::string& inner, const std::string& outer) {
+    return HostProcessors(MakeRoot({{"proc/self/cgroup", "0::/a/b\n"},
+                                    {"sys/fs/cgroup/a/b/cpu.max", inner},
+                                    {"sys/fs/cgroup/a/cpu.max", outer}}));
+  };
+  EXPECT_EQ(under("max 100000\n", "max 100000\n"), all);
+  EXPECT_EQ(under("max 100000\n", "50000 100000\n"), 1);
+  EXPECT_EQ(under("150000 100000\n", "800000 100000\n"), std::min(all, 2));
+  const auto in_version_1 = [](const std::string& quota) {
+    return HostProcessors(MakeRoot({{"proc/self/cgroup", "3:cpu,cpuacct:/\n"},
+                                    {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", quota},
+                                    {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "1000\n"}}));
+  };
+  EXPECT_EQ(in_version_1("-1\n"), all);
+  EXPECT_EQ(in_version_1("1000\n"), 1);
+
+  std::jthread([] {
+    cpu_set_t one = {};
+    CPU_SET(sched_getcpu(), &one);
+    ASSERT_EQ(sched_setaffinity(0, sizeof(one), &one), 0);
+    EXPECT_EQ(HostProcessors(), 1);
+  }).join();
 }
 
 TEST(HostTest, NamesWhyAnNvidiaCardIsUnusable) {
@@ -91,13 +120,13 @@ class FaultyDevice : public Device {
   Device& real_;
 };
 
-TEST_P(DeviceTest, IsRefusedIfItCutsLoopsShort) {
+TEST_P(VulkanTest, IsRefusedIfItCutsLoopsShort) {
   EXPECT_EQ(CheckLongLoops(device()), absl::OkStatus());
   FaultyDevice faulty(device());
   EXPECT_THAT(CheckLongLoops(faulty).message(), HasSubstr("65535 of 100000"));
 }
 
-TEST_P(DeviceTest, TheProbeTellsWhetherAStopArrives) {
+TEST_P(VulkanTest, TheProbeTellsWhetherAStopArrives) {
   EXPECT_TRUE(ValueOf(StopsRunningKernels(device(), info().gpu ? 400'000 : 2'000'000'000)));
   FaultyDevice faulty(device());
   EXPECT_FALSE(ValueOf(StopsRunningKernels(faulty, 65'535)));

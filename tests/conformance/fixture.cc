@@ -9,6 +9,11 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/substitute.h"
+#include "compiler/check/check.h"
+#include "compiler/lang/parser.h"
 
 namespace kiln::backend {
 namespace {
@@ -34,60 +39,42 @@ class Cleaner : public testing::Environment {
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): gtest_main leaves no other place.
 const testing::Environment* const kCleaner = testing::AddGlobalTestEnvironment(new Cleaner);
 
-}  // namespace
-
-INSTANTIATE_TEST_SUITE_P(Every, DeviceTest, testing::Range<int>(0, SharedDevices().size()));
-
-codegen::Program ProgramOf(Shader shader) {
-  codegen::Program program;
-  switch (shader) {
-    case Shader::kAffine:
-      program.spirv = {
-#include "tests/conformance/shaders/affine.comp.inc"
-      };
-      break;
-    case Shader::kAtomics:
-      program.spirv = {
-#include "tests/conformance/shaders/atomics.comp.inc"
-      };
-      break;
-    case Shader::kEssentials:
-      program.spirv = {
-#include "tests/conformance/shaders/essentials.comp.inc"
-      };
-      break;
-    case Shader::kFloats:
-      program.spirv = {
-#include "tests/conformance/shaders/floats.comp.inc"
-      };
-      break;
-    case Shader::kReport:
-      program.spirv = {
-#include "tests/conformance/shaders/report.comp.inc"
-      };
-      break;
-    case Shader::kSpin:
-      program.spirv = {
-#include "tests/conformance/shaders/spin.comp.inc"
-      };
-      break;
-    case Shader::kTiles:
-      program.spirv = {
-#include "tests/conformance/shaders/tiles.comp.inc"
-      };
-      break;
-    case Shader::kWide:
-      program.spirv = {
-#include "tests/conformance/shaders/wide.comp.inc"
-      };
-      break;
+auto DevicesCalled(std::string_view prefix) {
+  std::vector<std::string> names;
+  for (const auto& device : SharedDevices()) {
+    if (device->info().name.starts_with(prefix)) names.push_back(device->info().name);
   }
-  return program;
+  return testing::ValuesIn(names);
 }
 
+std::string TestName(const testing::TestParamInfo<std::string>& device) {
+  return absl::StrReplaceAll(device.param, {{":", "_"}});
+}
+
+ir::Kernel KernelOf(const std::string& source, const ir::Target& target) {
+  lang::Diagnostics diagnostics;
+  const v1::Module module = lang::Parse(source, "test.kiln", diagnostics);
+  const std::vector<v1::Signature> signatures = check::CheckModule(module, diagnostics);
+  if (lang::HasErrors(diagnostics)) throw std::runtime_error(diagnostics.front().message);
+  const check::Instance instance = check::TypicalInstance(module, signatures.at(0));
+  return ValueOf(check::Instantiate(module, instance, target, diagnostics)).kernels.at(0);
+}
+
+}  // namespace
+
+INSTANTIATE_TEST_SUITE_P(Every, DeviceTest, DevicesCalled(""), TestName);
+INSTANTIATE_TEST_SUITE_P(Every, VulkanTest, DevicesCalled("vulkan:"), TestName);
+INSTANTIATE_TEST_SUITE_P(Every, CpuTest, DevicesCalled("cpu"), TestName);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(VulkanTest);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(CpuTest);
+
 DiscoverOptions TestOptions() {
-  const char* validate = std::getenv("KILN_TEST_VALIDATE");  // NOLINT(concurrency-mt-unsafe)
-  return {.validate = validate == nullptr || std::string_view(validate) != "0"};
+  // NOLINTBEGIN(concurrency-mt-unsafe): nothing sets them.
+  const char* devices = std::getenv("KILN_TEST_DEVICES");
+  const char* validate = std::getenv("KILN_TEST_VALIDATE");
+  // NOLINTEND(concurrency-mt-unsafe)
+  return {.devices = absl::StrSplit(devices ? devices : "", ',', absl::SkipEmpty()),
+          .validate = validate == nullptr || std::string_view(validate) != "0"};
 }
 
 std::string BytesOf(const Words& words) {
@@ -113,7 +100,11 @@ std::filesystem::path ScratchDirectory() {
   return path;
 }
 
-void DeviceTest::SetUp() { device_ = SharedDevices()[GetParam()].get(); }
+void DeviceTest::SetUp() {
+  for (const auto& device : SharedDevices()) {
+    if (device->info().name == GetParam()) device_ = device.get();
+  }
+}
 
 void DeviceTest::TearDown() {
   if (device_ != nullptr) {
@@ -122,14 +113,15 @@ void DeviceTest::TearDown() {
   Close();
 }
 
-void DeviceTest::Reopen(const DiscoverOptions& options) {
+void DeviceTest::Reopen(DiscoverOptions options) {
   Close();
-  own_ = std::move(ValueOf(Discover(options)).devices.at(GetParam()));
+  options.devices = {GetParam()};
+  own_ = std::move(ValueOf(Discover(options)).devices.at(0));
   device_ = own_.get();
 }
 
 void DeviceTest::Close() {
-  affine_.reset();
+  ForgetPrograms();
   own_.reset();
   device_ = nullptr;
 }
@@ -162,28 +154,98 @@ Words DeviceTest::Get(const BufferPtr& buffer) {
   return WordsOf(Execute({Download{buffer, 0, buffer->bytes()}}).downloads.at(0));
 }
 
-Dispatch DeviceTest::Call(std::shared_ptr<Pipeline> pipeline, const std::vector<BufferPtr>& buffers,
+Dispatch DeviceTest::Call(const codegen::Program& program, const std::vector<BufferPtr>& buffers,
                           const Words& scalars) {
-  Dispatch dispatch{.pipeline = std::move(pipeline), .groups = 1};
+  Dispatch dispatch{.pipeline = ValueOf(device_->Load(program, nullptr)), .groups = 1};
   for (const BufferPtr& buffer : buffers) dispatch.slots.push_back({buffer, 0, true});
   const auto bytes = std::as_bytes(std::span(scalars));
   dispatch.scalars.assign(bytes.begin(), bytes.end());
   return dispatch;
 }
 
-Dispatch DeviceTest::Affine(const BufferPtr& from, const BufferPtr& to, uint32_t scale,
-                            int addend) {
-  if (!affine_) affine_ = Load(Shader::kAffine);
-  const uint32_t count = to->bytes() / sizeof(uint32_t);
-  Dispatch dispatch = Call(affine_, {from, to}, {count, scale});
-  dispatch.slots[0].written = false;
-  dispatch.phase = addend;
-  dispatch.groups = (count + 63) / 64;
+Dispatch DeviceTest::Launch(const std::string& source, const std::vector<Array>& arrays,
+                            const Words& scalars) {
+  const ir::Kernel kernel = KernelOf(source, info().target);
+  std::vector<BufferPtr> buffers;
+  std::vector<codegen::ArrayArgument> views;
+  for (const ir::ArrayParameter& parameter : kernel.arrays) {
+    const Array& array = *std::ranges::find(arrays, parameter.name, &Array::name);
+    buffers.push_back(array.buffer);
+    views.push_back({array.buffer.get(), {array.first, {array.count}, {1}}});
+  }
+  std::vector<ir::Scalar> values;
+  for (const uint32_t word : scalars) values.push_back(ir::Scalar::FromBits(ir::DType::kU32, word));
+  codegen::Specialization facts = codegen::Specialize(kernel, {values, views});
+  facts.optimistic = false;
+
+  auto& [program, pipeline] = programs_[source + facts.Key()];
+  if (pipeline == nullptr) {
+    program = ValueOf(codegen::Compile(kernel, facts, info().target));
+    pipeline = ValueOf(device_->Load(program, std::exchange(compiled_, nullptr)));
+  }
+  const codegen::Launch launch = ValueOf(codegen::Prepare(program, {values, views})).value();
+  Dispatch dispatch{.pipeline = pipeline, .scalars = launch.scalars, .groups = launch.phases.at(0)};
+  for (const codegen::Launch::Slot& slot : launch.slots) {
+    dispatch.slots.push_back({buffers.at(slot.array), slot.byte_offset, slot.written});
+  }
   return dispatch;
 }
 
+void DeviceTest::ForgetPrograms(std::string* compiled) {
+  programs_.clear();
+  compiled_ = compiled;
+}
+
+Dispatch DeviceTest::Affine(const BufferPtr& from, const BufferPtr& to, uint32_t scale,
+                            uint32_t addend, int64_t first_from) {
+  constexpr std::string_view kSource = R"(
+    kernel affine(scale: u32, addend: u32, from: [$0]u32, to: mut [$0]u32)
+        groups(ceil_div($0, 64)) threads(64) {
+      let i = global_id.x;
+      if i < $0 { to[i] = scale * from[i] + addend; }
+    })";
+  const int64_t count = to->bytes() / 4;
+  return Launch(absl::Substitute(kSource, count), {{"from", from, first_from, count}, {"to", to}},
+                {scale, addend});
+}
+
+Dispatch DeviceTest::Wide(const BufferPtr& to, int64_t first, const Words& scalars) {
+  std::string parameters;
+  std::string body;
+  for (int i = 0; i < 60; ++i) {
+    absl::StrAppend(&parameters, ", s", i, ": u32");
+    absl::StrAppend(&body, "to[", i, "] = s", i, ";\n");
+  }
+  return Launch(absl::Substitute("kernel wide(to: mut [60]u32$0) groups(1) threads(1) { $1 }",
+                                 parameters, body),
+                {{"to", to, first, 60}}, scalars);
+}
+
+Dispatch DeviceTest::Report(uint32_t records, bool fault) {
+  constexpr const char* kSource = R"(
+    kernel report(records: u32, at: u32) groups(1) threads(1) {
+      for i in 0..records { print(u32(i), u32(7)); }
+      var few: [4]u32;
+      few[i32(at)] = 1;
+    })";
+  return Launch(kSource, {}, {records, fault ? -5U : 0U});
+}
+
 Dispatch DeviceTest::Spin(const BufferPtr& result) {
-  return Call(Load(Shader::kSpin), {result}, {info().gpu ? 400'000U : 0U});
+  // A stop may end the loop and go on after it. `noise` keeps the trips from being worked out.
+  constexpr const char* kSource = R"(
+    kernel spin(limit: u32, result: mut [1]u32) groups(1) threads(1) {
+      result[0] = 1;
+      var noise = limit;
+      var trips: u32 = 0;
+      while limit == 0 || trips < limit {
+        noise = (noise * 1664525 + 1) ^ (noise >> 7);
+        trips += 1;
+      }
+      if limit != 0 && trips == limit && noise != 0 { result[0] = 2; }
+    })";
+  const bool endless = !info().gpu && info().stops_running_kernels;
+  return Launch(kSource, {{"result", result, 0, 1}}, {endless ? 0U : 30'000'000U});
 }
 
 }  // namespace kiln::backend

@@ -8,8 +8,10 @@
 #include <cstring>
 #include <filesystem>
 #include <future>
+#include <map>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "backends/device.h"
@@ -20,21 +22,8 @@ namespace kiln::backend {
 using BufferPtr = std::shared_ptr<Buffer>;
 using Words = std::vector<uint32_t>;
 
-enum class Shader : uint8_t {
-  kAffine,
-  kAtomics,
-  kEssentials,
-  kFloats,
-  kReport,
-  kSpin,
-  kTiles,
-  kWide,
-};
-
-// From shaders/.
-codegen::Program ProgramOf(Shader shader);
-
-// With validation, unless KILN_TEST_VALIDATE is 0.
+// With validation, unless KILN_TEST_VALIDATE is 0; and for all devices, or those that
+// KILN_TEST_DEVICES names.
 DiscoverOptions TestOptions();
 
 template <typename T>
@@ -56,37 +45,54 @@ struct Pending {
   std::future<Outcome> outcome;
 };
 
-// Runs each test on every device, whose position is the parameter, and checks that the test leaves
+// Words of a buffer, as the array of that name in a kernel.
+struct Array {
+  std::string name;
+  BufferPtr buffer;
+  int64_t first = 0;
+  int64_t count = buffer->bytes() / 4;
+};
+
+// Runs each test on every device, whose name is the parameter, and checks that the test leaves
 // no memory in use.
-class DeviceTest : public testing::TestWithParam<int> {
+class DeviceTest : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override;
   void TearDown() override;
 
   // Puts a device that is this test's alone in the place of the shared one.
-  void Reopen(const DiscoverOptions& options = TestOptions());
+  void Reopen(DiscoverOptions options = TestOptions());
   void Close();
   Device& device() { return *device_; }
   const DeviceInfo& info() { return device_->info(); }
 
   BufferPtr Allocate(int64_t bytes) { return ValueOf(device_->Allocate(bytes)); }
-  std::shared_ptr<Pipeline> Load(Shader shader) {
-    return ValueOf(device_->Load(ProgramOf(shader), nullptr));
-  }
   Pending Start(std::vector<Command> batch);
   // Expects the batch to succeed.
   Outcome Execute(std::vector<Command> batch);
   BufferPtr Put(const Words& words);
   Words Get(const BufferPtr& buffer);
 
-  // One group, which may write all of its buffers.
-  static Dispatch Call(std::shared_ptr<Pipeline> pipeline, const std::vector<BufferPtr>& buffers,
-                       const Words& scalars = {});
-  // to = scale * from + addend, for all of `to`.
-  Dispatch Affine(const BufferPtr& from, const BufferPtr& to, uint32_t scale, int addend);
+  // One group of a program that was made by hand. It may write all of its buffers.
+  Dispatch Call(const codegen::Program& program, const std::vector<BufferPtr>& buffers,
+                const Words& scalars = {});
+  // Compiles a workgroup kernel for the device. Its arrays are of u32 and have constant sizes, and
+  // its scalars are u32 values, in the order of their first use.
+  Dispatch Launch(const std::string& source, const std::vector<Array>& arrays,
+                  const Words& scalars);
+  // The next Launch loads its program anew, as Device::Load does with `compiled`.
+  void ForgetPrograms(std::string* compiled = nullptr);
 
-  // Holds the device until it is stopped, and then stores kStopped in `result`. A GPU may drive a
-  // display or serve others, so there it gives up within a second and stores kGaveUp.
+  // to = scale * from + addend, for all of `to`, in groups of 64.
+  Dispatch Affine(const BufferPtr& from, const BufferPtr& to, uint32_t scale, uint32_t addend,
+                  int64_t first_from = 0);
+  // Stores 60 scalars, which is more than push constants hold, from word `first` on.
+  Dispatch Wide(const BufferPtr& to, int64_t first, const Words& scalars);
+  // Prints `i` and 7 for each `i` below `records`. It then faults if asked to, at index -5 of 4.
+  Dispatch Report(uint32_t records, bool fault);
+  // Stores kStopped in `result`, and holds the device until it is stopped. A GPU may drive a
+  // display or serve others, and some devices cannot stop it, so there it gives up within a second
+  // and stores kGaveUp.
   Dispatch Spin(const BufferPtr& result);
   static constexpr uint32_t kStopped = 1;
   static constexpr uint32_t kGaveUp = 2;
@@ -94,7 +100,13 @@ class DeviceTest : public testing::TestWithParam<int> {
  private:
   Device* device_ = nullptr;
   std::unique_ptr<Device> own_;
-  std::shared_ptr<Pipeline> affine_;
+  // By source and specialisation.
+  std::map<std::string, std::pair<codegen::Program, std::shared_ptr<Pipeline>>> programs_;
+  std::string* compiled_ = nullptr;
 };
+
+// The same, for one kind of device.
+class VulkanTest : public DeviceTest {};
+class CpuTest : public DeviceTest {};
 
 }  // namespace kiln::backend

@@ -6,7 +6,7 @@ namespace {
 
 using testing::ElementsAre;
 
-TEST_P(DeviceTest, ReplaysEqualBatchesAndNoOthers) {
+TEST_P(VulkanTest, ReplaysEqualBatchesAndNoOthers) {
   Reopen();
   const BufferPtr buffer = Allocate(4);
   const auto run = [&](uint32_t start, uint32_t scale) {
@@ -24,21 +24,19 @@ TEST_P(DeviceTest, ReplaysEqualBatchesAndNoOthers) {
   EXPECT_TRUE(run(4, 5));
 }
 
-TEST_P(DeviceTest, ReplaysWithNewArgumentsInABuffer) {
+TEST_P(VulkanTest, ReplaysWithNewArgumentsInABuffer) {
   Reopen();
-  const auto wide = Load(Shader::kWide);
-  const BufferPtr buffer = Allocate(400);
+  const BufferPtr buffer = Allocate(240);
   for (uint32_t i = 0; i < 4; ++i) {
-    const Outcome outcome =
-        Execute({Call(wide, {buffer, buffer}, Words(100, i)), Download{buffer, 0, 400}});
-    EXPECT_THAT(outcome.downloads, ElementsAre(BytesOf(Words(100, i))));
+    const Outcome outcome = Execute({Wide(buffer, 0, Words(60, i)), Download{buffer, 0, 240}});
+    EXPECT_THAT(outcome.downloads, ElementsAre(BytesOf(Words(60, i))));
     EXPECT_EQ(outcome.replayed, i > 1);
   }
 }
 
-TEST_P(DeviceTest, ReportsAFaultOnEveryReplay) {
+TEST_P(VulkanTest, ReportsAFaultOnEveryReplay) {
   Reopen();
-  const Dispatch fault = Call(Load(Shader::kReport), {}, {0, 1});
+  const Dispatch fault = Report(0, true);
   for (int i = 0; i < 3; ++i) {
     const Outcome outcome = Execute({fault});
     EXPECT_EQ(outcome.replayed, i > 0);
@@ -47,19 +45,20 @@ TEST_P(DeviceTest, ReportsAFaultOnEveryReplay) {
 }
 
 // The driver is free to give a new object the handle of one that is gone.
-TEST_P(DeviceTest, ReplaysNothingThatRefersToWhatIsGone) {
+TEST_P(VulkanTest, ReplaysNothingThatRefersToWhatIsGone) {
   DiscoverOptions options = TestOptions();
   options.memory_limit_bytes = 4096;
   Reopen(options);
   for (int i = 0; i < 4; ++i) {
-    EXPECT_FALSE(Execute({Call(Load(Shader::kReport), {}, {0, 0})}).replayed);
+    ForgetPrograms();
+    EXPECT_FALSE(Execute({Report(0, false)}).replayed);
     EXPECT_FALSE(Execute({Zero{Allocate(3000)}}).replayed);
     // It drives the other out of the pool.
     Allocate(4096);
   }
 }
 
-TEST_P(DeviceTest, SharesAnIntervalBetweenDispatchesThatOverlap) {
+TEST_P(VulkanTest, SharesAnIntervalBetweenDispatchesThatOverlap) {
   const BufferPtr a = Put(Iota(1024));
   const BufferPtr b = Put(Iota(1024));
   Dispatch heavy = Affine(b, b, 1, 1);

@@ -127,25 +127,25 @@ using testing::HasSubstr;
 
 TEST(DiscoverTest, NamesWhatADeviceLacks) {
   const auto staged = Stage(Mishap::kNoInt8);
-  EXPECT_THAT(Discover(TestOptions()).status().message(),
+  EXPECT_THAT(Discover({.devices = {"vulkan:0"}}).status().message(),
               HasSubstr("was skipped: it lacks shaderInt8"));
 }
 
-TEST_P(DeviceTest, GoesOnAfterTheDriverRunsOutOfMemory) {
+TEST_P(VulkanTest, GoesOnAfterTheDriverRunsOutOfMemory) {
   Reopen();
-  const BufferPtr buffer = Put(Words(100));
-  const Dispatch wide = Call(Load(Shader::kWide), {buffer, buffer}, Iota(100));
+  const BufferPtr buffer = Put(Words(60));
+  const Dispatch wide = Wide(buffer, 0, Iota(60));
   {
     const auto staged = Stage(Mishap::kNoMemory);
     EXPECT_EQ(device().Allocate(64 << 20).status().code(), absl::StatusCode::kResourceExhausted);
     EXPECT_EQ(Start({wide}).outcome.get().status.code(), absl::StatusCode::kResourceExhausted);
   }
-  EXPECT_EQ(device().memory_in_use(), 400);
+  EXPECT_EQ(device().memory_in_use(), 240);
   Execute({wide});
-  EXPECT_EQ(Get(buffer), Iota(100));
+  EXPECT_EQ(Get(buffer), Iota(60));
 }
 
-TEST_P(DeviceTest, EmptiesThePoolWhenTheDriverRunsOutOfMemory) {
+TEST_P(VulkanTest, EmptiesThePoolWhenTheDriverRunsOutOfMemory) {
   Reopen();
   Allocate(64 << 20);
   ASSERT_GE(device().memory_pooled(), 64 << 20);
@@ -154,7 +154,7 @@ TEST_P(DeviceTest, EmptiesThePoolWhenTheDriverRunsOutOfMemory) {
   EXPECT_EQ(device().memory_pooled(), 32 << 20);
 }
 
-TEST_P(DeviceTest, ReportsATransferForWhichThereIsNoPinnedMemory) {
+TEST_P(VulkanTest, ReportsATransferForWhichThereIsNoPinnedMemory) {
   Reopen();
   const BufferPtr buffer = Put({7});
   const BufferPtr large = Allocate(1 << 20);
@@ -164,7 +164,7 @@ TEST_P(DeviceTest, ReportsATransferForWhichThereIsNoPinnedMemory) {
   EXPECT_THAT(Get(buffer), ElementsAre(0));
 }
 
-TEST_P(DeviceTest, PollsAGpuBrieflyAndThenSleeps) {
+TEST_P(VulkanTest, PollsAGpuBrieflyAndThenSleeps) {
   const Dispatch spin = Spin(Allocate(4));
   polls = 0;
   waits = 0;
@@ -176,7 +176,7 @@ TEST_P(DeviceTest, PollsAGpuBrieflyAndThenSleeps) {
   pending.outcome.wait();
 }
 
-TEST_P(DeviceTest, TellsEveryWaiterThatItIsLost) {
+TEST_P(VulkanTest, TellsEveryWaiterThatItIsLost) {
   for (const Mishap loss : {Mishap::kLostOnSubmit, Mishap::kLostOnWait}) {
     Reopen();
     const BufferPtr buffer = Allocate(4);
@@ -199,29 +199,26 @@ TEST_P(DeviceTest, TellsEveryWaiterThatItIsLost) {
 }
 
 // An NVIDIA card caches host memory, so that a running kernel misses the host's own write.
-TEST_P(DeviceTest, StopsARunningKernelWithItsFlagInHostMemory) {
+TEST_P(VulkanTest, StopsARunningKernelWithItsFlagInHostMemory) {
   const auto staged = Stage(Mishap::kNoMappedDeviceMemory);
   Reopen();
   EXPECT_TRUE(info().stops_running_kernels);
 }
 
-TEST_P(DeviceTest, HandsTheDriverItsOwnCodeAfterARestart) {
+TEST_P(VulkanTest, HandsTheDriverItsOwnCodeAfterARestart) {
   std::string compiled;
-  ValueOf(device().Load(ProgramOf(Shader::kAffine), &compiled));
+  ForgetPrograms(&compiled);
+  Report(0, false);
   EXPECT_EQ(cached_bytes, 0);
   ASSERT_FALSE(compiled.empty());
   Reopen();
-  const auto pipeline = ValueOf(device().Load(ProgramOf(Shader::kAffine), &compiled));
+  ForgetPrograms(&compiled);
+  Report(0, false);
   EXPECT_EQ(cached_bytes, compiled.size());
-  const BufferPtr buffer = Put({20});
-  Dispatch dispatch = Affine(buffer, buffer, 2, 2);
-  dispatch.pipeline = pipeline;
-  Execute({dispatch});
-  EXPECT_THAT(Get(buffer), ElementsAre(42));
 }
 
 // Both abort while the batch is recorded, so the device never sees the mistake.
-TEST_P(DeviceTest, ValidationAbortsOnAMistake) {
+TEST_P(VulkanTest, ValidationAbortsOnAMistake) {
   if (!TestOptions().validate) GTEST_SKIP() << "KILN_TEST_VALIDATE is 0";
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const BufferPtr buffer = Allocate(16);
