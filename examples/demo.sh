@@ -30,12 +30,22 @@ echo "$ready"
 
 echo
 echo '== kiln devices'
-"$bin/kiln" devices
+devices=$("$bin/kiln" devices)
+echo "$devices"
 
 echo
 echo "== kiln run examples/julia.kiln julia --save frame=$folder/julia.png --profile"
 "$bin/kiln" run "$root/examples/julia.kiln" julia "${@:2}" --save "frame=$folder/julia.png" \
   --profile 2>&1
+
+# With no GPU that was machine code from LLVM. The same module also runs as SPIR-V, on lavapipe.
+if [[ $devices == cpu* && $devices == *vulkan:0* ]]; then
+  echo
+  echo "== The same, with --device vulkan:0 --save frame=$folder/vulkan/julia.png"
+  mkdir -p -- "$folder/vulkan"
+  "$bin/kiln" run "$root/examples/julia.kiln" julia "${@:2}" --device vulkan:0 \
+    --save "frame=$folder/vulkan/julia.png" --profile 2>&1
+fi
 
 echo
 echo "== http://$metrics/metrics, without the histograms' buckets"

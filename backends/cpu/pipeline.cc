@@ -11,7 +11,7 @@ namespace kiln::backend::cpu {
 namespace {
 
 // Some of LLVM's passes recurse along chains of values, which are as long as a kernel makes them.
-constexpr size_t kCompilerStackBytes = 256 << 20;
+constexpr size_t kCompilerStackBytes = 32 << 20;
 
 absl::StatusOr<std::shared_ptr<void>> MakeCode(const std::string& text, std::string& object) {
   if (object.empty()) {

@@ -373,6 +373,9 @@ class Daemon:
     def workspace(self, name=None, **request):
         return Workspace(self, name or uuid.uuid4().hex, **request)
 
+    def default_device(self):
+        return self.stub.ListDevices(pb.ListDevicesRequest(), timeout=PATIENCE).devices[0]
+
     def memory_used(self):
         devices = self.stub.ListDevices(pb.ListDevicesRequest(), timeout=PATIENCE).devices
         return sum(device.memory_used_bytes for device in devices)

@@ -145,7 +145,7 @@ def test_a_workspace_is_listed_and_closed(root, admin):
         spared.upload("big", np.zeros(2048, np.uint8))
         running = spin(doomed)
         _, *rows = admin("workspaces")
-        assert [row[:4] for row in rows] == [[t, "same", "vulkan:0", "1"] for t in "ba"]
+        assert [row[:4] for row in rows] == [[t, "same", spared.opened.device, "1"] for t in "ba"]
         assert (rows[0][4], rows[1][5]) == ("2.0 KiB", "in use")
         admin("close", "a", "same")
         with fails("ABORTED", reason="WORKSPACE_CLOSED"):

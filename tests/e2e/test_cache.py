@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import harness
 import numpy as np
+import pytest
 from harness import Daemon, fails, pb, run_request, wait_until
 from sources import GATHER, SAXPY, TUNED
 
@@ -64,6 +65,7 @@ def entries(folder):
     return sorted((folder / "kiln").glob("*.kiln-cache"))
 
 
+@pytest.mark.each_device
 def test_a_restart_compiles_and_tunes_nothing(tmp_path):
     def work(daemon):
         rich = daemon.run(RICH, k=4, x=[1, 2, 3, 4])
@@ -100,6 +102,7 @@ def test_another_build_gets_no_old_code(tmp_path, monkeypatch):
         assert compiled(daemon) == 1
 
 
+@pytest.mark.each_device
 def test_spoilt_entries_are_misses_and_are_replaced(tmp_path):
     factors = range(3, 10)
     with Daemon(tmp_path) as daemon:
@@ -117,6 +120,18 @@ def test_spoilt_entries_are_misses_and_are_replaced(tmp_path):
     for misses in 6, 1:
         with Daemon(tmp_path) as daemon:
             scale(daemon, *factors)
+            assert compiled(daemon) == misses
+
+
+@pytest.mark.parametrize("mode", [0o620, 0o602])
+def test_code_that_another_user_could_have_written_is_not_run(tmp_path, mode):
+    with Daemon(tmp_path) as daemon:
+        scale(daemon, 3)
+    (entry,) = entries(tmp_path)
+    entry.chmod(mode)
+    for misses in 1, 0:
+        with Daemon(tmp_path) as daemon:
+            scale(daemon, 3)
             assert compiled(daemon) == misses
 
 

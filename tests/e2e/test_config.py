@@ -148,5 +148,5 @@ def test_a_file_saved_on_windows_with_relative_paths(tmp_path):
     (tmp_path / "k.toml").write_text(text, newline="\r\n")
     with Daemon(tmp_path, "--config", tmp_path / "k.toml") as daemon:
         assert daemon.with_token(TOKEN).run(BUMP, x=[1])["x"] == 2
-        assert daemon.metric("kiln_device_memory_capacity_bytes", device="vulkan:0") == 3 << 29
+        assert daemon.with_token(TOKEN).default_device().memory_capacity_bytes == 3 << 29
     assert list((tmp_path / "kept").iterdir())

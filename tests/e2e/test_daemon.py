@@ -30,7 +30,7 @@ def refusal(bin_dir, *flags, **variables):
 
 
 @pytest.fixture(scope="module")
-def tight(tmp_path_factory):
+def tight(tmp_path_factory, device):
     flags = ["--memory-limit", "32MiB", "--stall-timeout", "1"]
     with Daemon(tmp_path_factory.mktemp("tight"), *flags) as running:
         yield running
@@ -69,7 +69,7 @@ def test_a_port_in_use(bin_dir, daemon):
 
 def test_no_gpu_is_said_and_can_be_refused(bin_dir, daemon):
     listing = daemon.stub.ListDevices(pb.ListDevicesRequest())
-    assert "the default device is vulkan:0" in daemon.log()
+    assert f"the default device is {listing.default_device}" in daemon.log()
     if not listing.devices[0].gpu:
         assert listing.note in daemon.log()
         status, log = refusal(bin_dir, "--require-gpu")
@@ -128,6 +128,7 @@ def test_sigterm_cancels_what_outlasts_the_grace(tmp_path):
     ],
     ids=["graph loop", "launches", "huge grid", "kernel loop"],
 )
+@pytest.mark.each_device
 def test_a_deadline_stops_endless_work(daemon, body):
     source = f"graph g(x: mut [n]i32) {{ {body} }}"
     before = daemon.memory_used()
@@ -148,6 +149,7 @@ def test_endless_runs_hold_no_thread(daemon):
     wait_until(lambda: daemon.metric("kiln_active_calls") == 0)
 
 
+@pytest.mark.each_device
 def test_deadlines_that_land_as_a_run_completes(daemon):
     before = daemon.memory_used()
     timeout, outcomes = 0.01, set()
@@ -239,6 +241,7 @@ def test_frozen_uploads_are_cancelled_and_their_lease_ends(tight):
     wait_until(lambda: tight.memory_used() == 0)
 
 
+@pytest.mark.each_device
 def test_temporaries_are_freed_as_a_loop_goes(tight):
     source = """graph g(n: index, sum: out []i32) {
       for t in 0..20 {
@@ -267,6 +270,7 @@ def test_a_failed_allocation_leaves_an_output_untouched(tight):
 
 
 @pytest.mark.slow
+@pytest.mark.each_device
 def test_a_million_launches_take_flat_memory(daemon):
     daemon.run(REPEAT, "repeat", x=[0], times=50_000)
     before = daemon.resident_bytes()

@@ -11,6 +11,8 @@ from harness import BIN
 from PIL import Image
 from scipy import ndimage
 
+pytestmark = pytest.mark.each_device
+
 
 def scene(height, width, channels):
     """Smooth shading, hard edges and noise, different in each channel."""

@@ -39,7 +39,7 @@ def stream(workspace):
 
 
 @pytest.fixture(scope="module")
-def small(tmp_path_factory):
+def small(tmp_path_factory, device):
     flags = ["--memory-limit", "32MiB", "--stall-timeout", "1"]
     with Daemon(tmp_path_factory.mktemp("small"), *flags) as running:
         yield running
@@ -55,6 +55,7 @@ def fits_in(daemon, batches, work):
     return False
 
 
+@pytest.mark.each_device
 def test_runs_share_batches_and_take_effect_in_order(daemon, stream):
     add = by_id(daemon, "add", a=1, y="@y")
 
@@ -88,6 +89,7 @@ def test_a_launch_and_its_read_are_one_batch(daemon, stream, entry, arguments):
     assert fits_in(daemon, 1, work)
 
 
+@pytest.mark.each_device
 def test_a_fault_reaches_what_depends_on_it_and_nothing_else(stream, workspace):
     stream.do(*[zeros(name) for name in ("a", "b", "y", "z")])
     _, _, fault, second, third, read, _, _, _, a, b = stream.send(
@@ -117,6 +119,7 @@ def test_a_fault_reaches_what_depends_on_it_and_nothing_else(stream, workspace):
     assert [name for name in sorted(arrays) if "index 9" in arrays[name].incomplete] == ["y", "z"]
 
 
+@pytest.mark.each_device
 def test_each_of_many_faults_belongs_to_its_own_operation(stream):
     indices = [0, 7, 1, 2, 8, 9, 3]
     sent = []
@@ -150,6 +153,7 @@ def test_a_refusal_spoils_its_arrays_until_it_is_acknowledged(stream):
     assert stream.fetch("x") == [1, 2, 3, 4]
 
 
+@pytest.mark.each_device
 def test_prints_and_results_go_to_their_own_operation(stream):
     first, sent, second = stream.send(
         run("tell", y="@x"), run("next", x=[5, 6]), run("tell", y="@bad")
@@ -174,6 +178,7 @@ def test_a_long_run_holds_up_only_its_own_arrays(stream):
     )
 
 
+@pytest.mark.each_device
 def test_a_deadline_stops_its_kernel_and_no_other(stream):
     stream.do(zeros("a"), zeros("y"))
     _, late, _, _, a = stream.send(

@@ -31,6 +31,7 @@ def on(device, request):
     return request
 
 
+@pytest.mark.each_device
 def test_a_lost_device_fails_its_work_and_is_reopened(faulty):
     kept, closed = faulty.workspace(), faulty.workspace()
     kept.upload("x", np.arange(1000, dtype=np.int32))

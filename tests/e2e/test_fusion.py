@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from harness import array_pb2, fails, pb
 
+pytestmark = pytest.mark.each_device
+
 KERNELS = """
 kernel inc(x: [n]f32, y: out [n]f32) { parallel i in 0..n { y[i] = x[i] + 1.0; } }
 kernel dbl(x: [..s]f32, y: out [..s]f32) { parallel i in 0..s { y[i] = 2.0 * x[i]; } }

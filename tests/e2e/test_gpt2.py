@@ -75,7 +75,7 @@ def tensors_of(seed):
 
 
 @pytest.fixture(scope="module")
-def daemon(tmp_path_factory):
+def daemon(tmp_path_factory, device):
     """Not the shared one, since weights stay in their workspaces."""
     with Daemon(tmp_path_factory.mktemp("kilnd")) as running:
         yield running
@@ -128,6 +128,7 @@ def test_files_saved_on_windows(gpt2):
     assert gpt2.ids(TEXTS[0], 0) == expected
 
 
+@pytest.mark.each_device
 def test_greedy_tokens_and_their_text_match_numpy(gpt2):
     expected = gpt2.greedy(PROMPT, 32)
     assert gpt2.ids(PROMPT, 32) == expected

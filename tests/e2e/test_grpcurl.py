@@ -52,7 +52,7 @@ def test_the_documented_command(daemon):
         "last": True,
     }
     assert first == {"array": array}
-    assert (last["done"]["device"], last["done"]["launches"]) == ("vulkan:0", "1")
+    assert (last["done"]["device"], last["done"]["launches"]) == (daemon.default_device().name, "1")
     assert [kernel["name"] for kernel in last["done"]["kernels"]] == ["saxpy"]
 
 

@@ -201,7 +201,7 @@ def test_the_command_takes_a_token(guarded, tmp_path):
 
 def test_a_local_daemon_needs_none_of_the_credentials(guarded, lone_kiln):
     lone_kiln.environment |= {"KILN_CONFIG": str(guarded.config_file), "KILN_CA": "none.pem"}
-    assert "vulkan:0" in lone_kiln("devices", "--local").stdout
+    assert ", the default" in lone_kiln("devices", "--local").stdout
 
 
 def test_a_new_token_works_with_the_lines_that_come_with_it(lone_kiln, tmp_path):

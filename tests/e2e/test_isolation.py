@@ -7,12 +7,14 @@ from harness import Daemon, fails, pb, run_request, wait_until
 from sources import BUMP, SAXPY, TUNED
 from streams import Stream, occupied, zeros
 
+pytestmark = pytest.mark.each_device
+
 SECRET = 0x5EC4E7
 SPIRV_MAGIC = (0x07230203).to_bytes(4, "little")
 
 
 @pytest.fixture(scope="module")
-def shared(tmp_path_factory):
+def shared(tmp_path_factory, device):
     with Daemon(tmp_path_factory.mktemp("shared"), tenants={"ann": {}, "bob": {}}) as daemon:
         yield daemon
 
@@ -60,7 +62,7 @@ def test_anothers_module_cannot_be_named(ann, bob):
         bob.stub.Compile(pb.CompileRequest(module_id=module_id))
 
 
-def test_nothing_that_another_compiled_or_tuned_saves_any_work(tmp_path):
+def test_nothing_that_another_compiled_or_tuned_saves_any_work(tmp_path, device):
     def work(daemon, tenant):
         def counts():
             stages = ["module", "plan", "program"]
@@ -79,6 +81,8 @@ def test_nothing_that_another_compiled_or_tuned_saves_any_work(tmp_path):
         assert work(daemon, "ann") == ([1, 1, 0], "BASIS_REMEMBERED")
     # A driver's own cache would know nothing of tenants.
     assert [folder.name for folder in tmp_path.iterdir() if folder.is_dir()] == ["kiln"]
+    if not device.startswith("vulkan"):
+        return
     entries = [file.read_bytes() for file in (tmp_path / "kiln").rglob("*.kiln-cache")]
     shaders = [entry.partition(SPIRV_MAGIC)[2][:1500] for entry in entries if SPIRV_MAGIC in entry]
     assert len(set(shaders)) == len(shaders) == 9

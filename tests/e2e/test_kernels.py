@@ -8,6 +8,8 @@ import pytest
 import scipy.special
 from harness import array_pb2, fails, pb
 
+pytestmark = pytest.mark.each_device
+
 TOUR = (Path(__file__).parent / "tour.kiln").read_text()
 INTEGERS = ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"]
 rng = np.random.default_rng(1)

@@ -7,6 +7,8 @@ import pytest
 from harness import ROOT, fails
 from numpy.testing import assert_allclose, assert_array_equal
 
+pytestmark = pytest.mark.each_device
+
 EXAMPLES = re.findall(r"```kiln\n(.*?)```", (ROOT / "docs/language.md").read_text(), re.DOTALL)
 rng = np.random.default_rng(7)
 

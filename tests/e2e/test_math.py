@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from harness import ROOT
 
+pytestmark = pytest.mark.each_device
+
 BOUNDS = {
     name: {np.float32: float(single), np.float64: float(double)}
     for name, single, double in re.findall(

@@ -7,8 +7,9 @@ from harness import ROOT, Daemon, fails
 from sources import GATHER, REPEAT, TUNED
 
 
-def test_each_launch_is_counted_and_timed(daemon):
-    labels = {"device": "vulkan:0", "tenant": "default", "kernel": "bump"}
+@pytest.mark.each_device
+def test_each_launch_is_counted_and_timed(daemon, device):
+    labels = {"device": device, "tenant": "default", "kernel": "bump"}
     names = ["launches_total", "launch_duration_seconds_count", "launch_duration_seconds_sum"]
 
     def read():
@@ -36,7 +37,7 @@ def test_runs_faults_bytes_and_memory(daemon, workspace):
     for (name, labels, growth), earlier in zip(series, before, strict=True):
         assert daemon.metric(name, **labels) - earlier == growth, name
     assert daemon.metric("kiln_device_memory_used_bytes") == daemon.memory_used() > 0
-    assert daemon.metric("kiln_device_healthy", device="vulkan:0") == 1
+    assert daemon.metric("kiln_device_healthy", device=workspace.opened.device) == 1
     assert daemon.metric("kiln_workspaces") >= 1
 
 

@@ -37,7 +37,7 @@ def capped(folder, *flags, **limits):
 
 
 @pytest.fixture(scope="module")
-def both(tmp_path_factory):
+def both(tmp_path_factory, device):
     with capped(tmp_path_factory.mktemp("quotas"), "--memory-limit", "256MiB") as daemon:
         yield daemon
 
@@ -79,6 +79,7 @@ def test_the_defaults(limit, daemon):
         assert daemon.metric("kiln_quota_limit", tenant="default", quota=quota) == alone
 
 
+@pytest.mark.each_device
 def test_device_memory(limit):
     ann = limit(device_memory="8MiB")
     with ann.workspace() as workspace:
@@ -102,6 +103,7 @@ def test_device_memory(limit):
         create(workspace, "b", 3 * MIB)
 
 
+@pytest.mark.each_device
 def test_tuning_counts_its_copies_and_does_without_them(limit):
     x = np.zeros(1024, np.int32)
     for quota, basis in [("6KiB", pb.Tuning.BASIS_DEFAULT), ("8KiB", pb.Tuning.BASIS_TIMED)]:
@@ -343,6 +345,7 @@ def test_a_request_that_would_swell_is_refused_unparsed(limit, kind):
         "parallel i in 0..100000000000 { while x[0] != 1 { x[0] max= 0; } }",
     ],
 )
+@pytest.mark.each_device
 def test_work_that_cannot_be_split_is_stopped(limit, body):
     ann = limit(device_hold="0.5s")
     with ann.workspace() as workspace:
@@ -355,6 +358,7 @@ def test_work_that_cannot_be_split_is_stopped(limit, body):
         assert "RESOURCE_EXHAUSTED" in workspace.arrays()["x"].incomplete
 
 
+@pytest.mark.each_device
 def test_a_streams_work_that_cannot_be_split_is_stopped(limit):
     with limit(device_hold="0.5s").workspace() as workspace, Stream(workspace) as stream:
         _, long, after = stream.send(zeros("y"), run("churn", k=2**31, y="@y"), get("y"))
@@ -373,6 +377,7 @@ def test_a_streams_work_that_cannot_be_split_is_stopped(limit):
     ],
     ids=["reduction", "histogram", "plain", "graph"],
 )
+@pytest.mark.each_device
 def test_work_that_can_be_split_may_take_longer(limit, body):
     source = f"graph long(x: mut [2]i32) {{ {body} }}"
     ann = limit(device_hold="1s")
@@ -382,6 +387,7 @@ def test_work_that_can_be_split_may_take_longer(limit, body):
     assert call.cancel()
 
 
+@pytest.mark.each_device
 def test_programs(tmp_path):
     with capped(tmp_path, max_programs=2) as daemon:
         for step in range(2, 6):

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from harness import fails
 
+pytestmark = pytest.mark.each_device
+
 X = np.arange(1, 7, dtype="i4")
 # The same body as a workgroup kernel and as a loop.
 FORMS = pytest.mark.parametrize(

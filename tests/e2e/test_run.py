@@ -9,6 +9,8 @@ from google.protobuf import json_format
 from harness import PATIENCE, Result, error_info, fails, ir_pb2, pb, run_request
 from sources import BUMP, GATHER, REPEAT, SAME, SAXPY
 
+pytestmark = pytest.mark.each_device
+
 TYPES = ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4"]
 
 
@@ -301,7 +303,7 @@ def test_compile_gives_an_id_that_runs(daemon):
         daemon.send(request)
 
 
-def test_compile_emits_each_form(daemon):
+def test_compile_emits_each_form(daemon, device):
     def emit(form, **request):
         return daemon.stub.Compile(pb.CompileRequest(source=SAXPY, emit=form, **request)).artifacts
 
@@ -309,14 +311,14 @@ def test_compile_emits_each_form(daemon):
     assert plan.text.startswith("plan saxpy") and "kernel saxpy" in kernel.text
     assert emit("EMIT_GLSL")[0].text.startswith("#version")
     assert emit("EMIT_SPIRV")[0].binary.startswith(bytes.fromhex("03022307"))
-    with fails("NOT_FOUND", "vulkan:0", reason="DEVICE_NOT_FOUND"):
+    with fails("NOT_FOUND", device, reason="DEVICE_NOT_FOUND"):
         emit("EMIT_IR", device="vulkan:99")
 
 
-def test_devices_are_chosen_by_name_or_uuid(daemon):
+def test_devices_are_chosen_by_name_or_uuid(daemon, device):
     listing = daemon.stub.ListDevices(pb.ListDevicesRequest())
     first = listing.devices[0]
-    assert listing.default_device == first.name == "vulkan:0"
+    assert listing.default_device == first.name == device
     assert first.gpu == (listing.note == "")
     assert first.memory_capacity_bytes >= first.limits["max_array_bytes"] > 0
     for name in (first.name, first.uuid):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import BIN, Daemon, fails, pb, run_request, wait_until
+from harness import BIN, Daemon, fails, run_request, wait_until
 from sources import BUMP, REPEAT
 from streams import Stream, zeros
 
@@ -31,10 +31,6 @@ def own(tmp_path):
         yield daemon
 
 
-def first_device(daemon):
-    return daemon.stub.ListDevices(pb.ListDevicesRequest()).devices[0]
-
-
 def pooled_mib(daemon):
     return daemon.metric("kiln_device_memory_pooled_bytes") // MIB
 
@@ -43,6 +39,7 @@ def use_temporary(daemon, mib, trips=1):
     assert daemon.run(TEMPORARY, n=int(mib * MIB) // 4, trips=trips)["sum"] == 4 * trips
 
 
+@pytest.mark.each_device
 def test_memory_is_pooled_reused_and_returned(own):
     for mib in [8, 8, 7.5]:
         use_temporary(own, mib)
@@ -52,6 +49,7 @@ def test_memory_is_pooled_reused_and_returned(own):
     wait_until(lambda: own.metric("kiln_device_memory_pooled_bytes") == 0)
 
 
+@pytest.mark.each_device
 def test_the_pool_gives_way(own):
     for mib in [10, 60, 30, 63]:
         use_temporary(own, mib)
@@ -65,6 +63,7 @@ def test_a_loop_needs_the_temporaries_of_one_trip(own):
     assert pooled_mib(own) == 1
 
 
+@pytest.mark.each_device
 def test_pooled_memory_shows_nothing_of_its_last_use(daemon):
     peek = "graph g(n: index, y: out [n]i32) { var t: [n]i32; emit t; y[0] = 1; }"
     with daemon.workspace() as workspace:
@@ -95,6 +94,7 @@ LOOPS = {
 
 
 @pytest.mark.parametrize("name", LOOPS)
+@pytest.mark.each_device("vulkan")
 def test_a_loop_is_replayed(daemon, name):
     source = f"""
       kernel rotate(x: [n]i32, y: mut [n]i32) {{ parallel i in 0..n {{ y[i] = x[n - 1 - i]; }} }}
@@ -103,11 +103,12 @@ def test_a_loop_is_replayed(daemon, name):
         for t in 0..trips {{ {LOOPS[name]} }}
       }}"""
     # A GPU's batches are longer.
-    trips = 20_000 if first_device(daemon).gpu else 1_500
+    trips = 20_000 if daemon.default_device().gpu else 1_500
     with mostly_replayed(daemon):
         assert daemon.run(source, "g", x=[0, 0, 0], trips=trips)["x"][0] == trips
 
 
+@pytest.mark.each_device("vulkan")
 def test_replayed_launches_print_and_fault(daemon):
     source = """graph g(at: mut [1]i32, x: mut [n]i32) {
       while at[0] >= 0 { parallel i in 0..1 { print(at[i]); x[at[i]] = 1; at[i] += 1; } }
@@ -120,6 +121,7 @@ def test_replayed_launches_print_and_fault(daemon):
     assert daemon.metric("kiln_launch_duration_seconds_count", kernel="g") - before == 51
 
 
+@pytest.mark.each_device("vulkan")
 def test_a_recording_outlives_a_stop(daemon):
     with daemon.workspace() as workspace:
         workspace.upload("x", np.int32([0]))
@@ -131,6 +133,7 @@ def test_a_recording_outlives_a_stop(daemon):
         assert workspace.download("x") == 1000
 
 
+@pytest.mark.each_device("vulkan")
 def test_independent_launches_share_their_interval(workspace):
     body = "(x: mut [n]i32) { parallel i in 0..n { for k in 0..999 { x[i] = x[i] * x[i] + 1; } } }"
     source = f"""kernel first{body} kernel second{body}
@@ -153,8 +156,9 @@ def own_wakes(daemon):
     return sum(int(re.search(r"^voluntary_\w+:\s+(\d+)", t, re.MULTILINE)[1]) for t in own)
 
 
+@pytest.mark.each_device
 def test_an_idle_daemon_sleeps_until_a_lease_ends(own):
-    if first_device(own).gpu:
+    if own.default_device().gpu:
         pytest.skip("NVIDIA's driver does not name its threads")
 
     def sleeps():
@@ -193,6 +197,7 @@ def test_an_idle_stream_with_a_tiny_lease_does_not_make_the_daemon_spin(own):
 
 
 @pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="ASan holds on to freed memory")
+@pytest.mark.each_device
 def test_an_idle_daemon_gives_back_the_memory_of_its_transfers(own):
     own.run(BUMP, x=[0] * 4)
     before = own.resident_bytes()
@@ -211,7 +216,7 @@ def test_an_nvidia_cards_clocks_are_held_while_there_is_work(tmp_path):
     with Daemon(tmp_path, "--hold-clocks", "2") as daemon:
         assert not children()
         daemon.run(BUMP, x=[1])
-        assert len(children()) == ("NVIDIA" in first_device(daemon).driver)
+        assert len(children()) == ("NVIDIA" in daemon.default_device().driver)
         wait_until(lambda: not children())
         assert "cannot hold" not in daemon.log()
 

@@ -5,6 +5,8 @@ import pytest
 from harness import fails
 from numpy.testing import assert_allclose, assert_array_equal
 
+pytestmark = pytest.mark.each_device
+
 PREAMBLE = """
 struct Inner { u: i32, v: vec<i32, 2> }
 struct Outer { inner: Inner, m: mat<i32, 2, 2> }

@@ -8,6 +8,8 @@ from command import EXAMPLES
 from numpy.testing import assert_allclose
 from PIL import Image
 
+pytestmark = pytest.mark.each_device
+
 NBODY = (EXAMPLES / "nbody.kiln").read_text()
 FLUID = (EXAMPLES / "fluid.kiln").read_text()
 SOFTENING = 0.05

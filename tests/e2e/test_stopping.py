@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
-from harness import fails, pb
+from harness import fails
+
+pytestmark = pytest.mark.each_device
 
 STEP = "x = x * 1664525 + 1013904223;"
 ENDLESS = {
@@ -40,10 +42,9 @@ ENDLESS = {
 
 @pytest.mark.parametrize("name", ENDLESS)
 def test_a_deadline_stops(daemon, name):
-    devices = daemon.stub.ListDevices(pb.ListDevicesRequest())
-    software = next(device.name for device in devices.devices if not device.gpu)
-    # If stopping were broken these would hang a real card, so they never run on one.
-    with daemon.workspace(device=software) as workspace:
+    if daemon.default_device().gpu:
+        pytest.skip("if stopping were broken, these would hang a real card")
+    with daemon.workspace() as workspace:
         with fails("DEADLINE_EXCEEDED"):
             workspace.run(ENDLESS[name], y=np.zeros(64, np.uint32), timeout=1.5)
         after = workspace.run("kernel f(y: out [1]i32) { parallel i in 0..1 { y[i] = 5; } }")

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from harness import fails
 
+pytestmark = pytest.mark.each_device
+
 # `first` breaks its promise, so that the rest of y shows whether it was zeroed.
 SOURCE = """
 kernel first(y: out uninit [n]i32) { parallel i in 0..1 { y[i] = 1; } }

@@ -63,6 +63,7 @@ def test_arrays_stay_between_calls(workspace):
 
 
 @pytest.mark.parametrize("shape", [(0,), (3, 0), (), (5, 1_000_001)])
+@pytest.mark.each_device
 def test_upload_launch_download(workspace, shape):
     x = np.random.default_rng(0).integers(0, 2**15, shape, dtype=np.int16)
     workspace.upload("x", x)
@@ -140,6 +141,7 @@ def test_only_those_who_share_an_array_wait(workspace):
     assert workspace.download("y") == 3
 
 
+@pytest.mark.each_device
 def test_a_stopped_run_marks_what_it_wrote(workspace):
     workspace.upload("x", np.int32([0, 0]))
     with spinning(workspace, "x"):
@@ -153,6 +155,7 @@ def test_a_stopped_run_marks_what_it_wrote(workspace):
     assert workspace.download("x").tolist() == [2, 2]
 
 
+@pytest.mark.each_device
 def test_a_fault_marks_only_what_could_have_been_written(workspace):
     source = f"""{GATHER} graph g(x: [n]f32, at: [m]i32, y: out [m]f32, idle: mut [n]f32) {{
       gather(x, at, y);
@@ -223,6 +226,7 @@ def test_a_cut_upload_into_an_array_is_marked_and_resumes(daemon, workspace):
     assert workspace.download("x").tobytes() == b"abcd"
 
 
+@pytest.mark.each_device
 def test_a_hundred_killed_uploads_leak_nothing(daemon, workspace):
     before = daemon.memory_used()
     header = {"name": "x", "dtype": "DTYPE_U8", "shape": [1 << 20], "data": bytes(1000)}
@@ -247,6 +251,7 @@ def test_a_hundred_killed_uploads_leak_nothing(daemon, workspace):
         (FLIP, (0, 6, 2), (1, 6, 2)),
     ],
 )
+@pytest.mark.each_device
 def test_views_of_one_array(workspace, source, x, y):
     """A view is (offset, length, stride). The fourth pair meets at element 8."""
     data = np.arange(12, dtype=np.int32) + 100

@@ -20,7 +20,8 @@
 
 namespace kiln {
 
-// The first device is opened `devices` times, as if the machine had so many.
+// The first device is opened `devices` times, as if the machine had so many GPUs: whatever it is,
+// they are called vulkan:0, vulkan:1 and so on.
 absl::StatusOr<backend::Discovery> DiscoverFaulty(const backend::DiscoverOptions& options,
                                                   const std::string& folder, int devices);
 
