@@ -4,7 +4,7 @@
 
 namespace kiln::fuzz {
 
-// Makes the script's calls to a Runtime on lavapipe, which lasts as long as the process, and then
+// Makes the script's calls to a Runtime with no GPU, which lasts as long as the process, and then
 // closes all workspaces. It aborts on an INTERNAL status, a hang, a response that has the other
 // tenant's marker, and anything that is still held at the end.
 //
