@@ -11,7 +11,6 @@
 #include <system_error>
 #include <vector>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -111,16 +110,6 @@ int HostProcessors(const fs::path& root) {
     if (quota > 0 && period > 0) count = std::min(count, (quota + period - 1) / period);
   }
   return static_cast<int>(count);
-}
-
-std::string HostProcessorModel(const fs::path& root) {
-  std::ifstream facts(root / "proc/cpuinfo");
-  for (std::string line; std::getline(facts, line);) {
-    if (line.starts_with("model name")) {
-      return std::string(absl::StripAsciiWhitespace(line.substr(line.find(':') + 1)));
-    }
-  }
-  return "";
 }
 
 fs::path BundledFile(const std::string& name) {

@@ -15,9 +15,6 @@ int64_t HostMemoryBytes(const std::filesystem::path& root = "/");
 // How many processors this process may run on, or its cgroups' tightest quota, rounded up.
 int HostProcessors(const std::filesystem::path& root = "/");
 
-// Empty if the system does not say.
-std::string HostProcessorModel(const std::filesystem::path& root = "/");
-
 // `name` in ../lib/kiln from the running program, with links resolved. Empty if it is not there.
 std::filesystem::path BundledFile(const std::string& name);
 

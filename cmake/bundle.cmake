@@ -62,7 +62,7 @@ function(write_symbol_table table libraries)
   file(WRITE "${table}" "${text}")
 endfunction()
 
-find_libraries(all EXECUTABLES ${kiln_programs} LIBRARIES "${kiln_library}")
+find_libraries(all EXECUTABLES ${kiln_programs} LIBRARIES "${kiln_library}" MODULES ${kiln_jit})
 # A program that links libkiln may have its own protobuf, gRPC or OpenSSL, and the loader would mix
 # the two by the names of files and symbols. So all that libkiln loads gets new ones, but for the C++
 # runtime, which must be shared and has a folder that holds nothing else.
@@ -73,13 +73,10 @@ list(REMOVE_ITEM private ${runtime})
 set(root "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}")
 set(renames "")
 set(bundled "")
-set(jit libkiln-jit.so)
+if(kiln_jit)
+  set(bundled "${root}/lib/kiln/libkiln-jit.so")
+endif()
 foreach(name IN LISTS all)
-  # It is Kiln's own, and in its place already.
-  if(name STREQUAL jit)
-    list(APPEND bundled "${root}/lib/kiln/${jit}")
-    continue()
-  endif()
   if(name IN_LIST runtime)
     file(INSTALL "${kiln_toolchain}/lib/${name}" FOLLOW_SYMLINK_CHAIN MESSAGE_NEVER
          DESTINATION "${CMAKE_INSTALL_PREFIX}/lib/kiln/runtime")
@@ -115,9 +112,9 @@ endforeach()
 # The toolchain's compiler adds its own folder to every run path, unknown to CMake.
 run("${kiln_patchelf}" --force-rpath --set-rpath "$ORIGIN/../lib/kiln:$ORIGIN/../lib/kiln/runtime"
     ${own})
-if(jit IN_LIST all)
+if(kiln_jit)
   run("${kiln_patchelf}" --force-rpath --set-rpath "$ORIGIN:$ORIGIN/runtime"
-      "${root}/lib/kiln/${jit}")
+      "${root}/lib/kiln/libkiln-jit.so")
   # It holds LLVM.
   list(APPEND all libLLVMCore.a)
 endif()

@@ -5,18 +5,19 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "backends/buffer_pool.h"
 #include "backends/cpu/jit/jit.h"
 #include "backends/cpu/memory.h"
 #include "backends/cpu/pipeline.h"
+#include "backends/cpu/processor.h"
 #include "backends/cpu/queue.h"
 #include "backends/host.h"
 #include "backends/housekeeper.h"
 #include "backends/uuid.h"
 #include "common/status.h"
 #include "compiler/targets.h"
+#include "kiln/llvm_version.h"
 
 namespace kiln::backend::cpu {
 namespace {
@@ -67,31 +68,24 @@ class CpuDevice final : public Device {
   Queue queue_;
 };
 
-// How many f32 values fill a vector register.
-int NativeLanes(std::string_view features) {
-  if (absl::StrContains(features, "+avx512f")) return 16;
-  return absl::StrContains(features, "+avx2") ? 8 : 4;
-}
-
 }  // namespace
 
 DeviceInfo Describe(const DiscoverOptions& options) {
-  const jit::Host& host = jit::ThisHost();
-  DeviceInfo info = {.name = "cpu",
-                     .model = HostProcessorModel(),
-                     .stops_running_kernels = true,
-                     .target = codegen::CpuTarget(
-                         options.cpu_lanes > 0 ? options.cpu_lanes : NativeLanes(host.features)),
-                     .processors = HostProcessors(),
-                     .memory_bytes = HostMemoryBytes() / 2,
-                     .max_groups = int64_t{1} << 40,
-                     .max_commands = 2048,
-                     .max_transfer_bytes = 4 << 20};
-  if (info.model.empty()) info.model = host.processor;
+  const Processor processor = InspectProcessor();
+  DeviceInfo info = {
+      .name = "cpu",
+      .model = processor.model,
+      .cache_identity = absl::StrCat(KILN_LLVM_VERSION " ", processor.features),
+      .stops_running_kernels = true,
+      .target = codegen::CpuTarget(options.cpu_lanes > 0 ? options.cpu_lanes : processor.lanes),
+      .processors = HostProcessors(),
+      .memory_bytes = HostMemoryBytes() / 2,
+      .max_groups = int64_t{1} << 40,
+      .max_commands = 2048,
+      .max_transfer_bytes = 4 << 20};
   info.uuid = UuidFrom(absl::StrCat(info.name, " ", info.model));
-  info.driver = absl::StrCat("LLVM ", host.llvm_version, " for ", host.processor, ", ",
-                             info.processors, info.processors == 1 ? " thread" : " threads");
-  info.cache_identity = absl::StrCat(host.llvm_version, " ", host.processor, " ", host.features);
+  info.driver = absl::StrCat("LLVM " KILN_LLVM_VERSION ", ", info.processors,
+                             info.processors == 1 ? " thread" : " threads");
   if (options.memory_limit_bytes > 0) {
     info.memory_bytes = std::min(info.memory_bytes, options.memory_limit_bytes);
   }
@@ -100,6 +94,9 @@ DeviceInfo Describe(const DiscoverOptions& options) {
 }
 
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(const DeviceInfo& info) {
+  if (BundledFile(jit::kLibrary).empty()) {
+    return absl::FailedPreconditionError(absl::StrCat("Kiln's lib/kiln has no ", jit::kLibrary));
+  }
   auto device = std::make_unique<CpuDevice>(info);
   KILN_RETURN_IF_ERROR(device->Open());
   return device;

@@ -1,7 +1,5 @@
-#include <llvm/ADT/StringExtras.h>
 #include <llvm/Analysis/TargetLibraryInfo.h>
 #include <llvm/AsmParser/Parser.h>
-#include <llvm/Config/llvm-config.h>
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>
 #include <llvm/IR/LLVMContext.h>
@@ -13,9 +11,7 @@
 #include <llvm/Support/SourceMgr.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/TargetParser/Host.h>
-
-#include <algorithm>
-#include <vector>
+#include <llvm/TargetParser/SubtargetFeature.h>
 
 #include "backends/cpu/jit/guard.h"
 #include "backends/cpu/jit/jit.h"
@@ -51,8 +47,12 @@ absl::StatusOr<std::unique_ptr<llvm::TargetMachine>> MakeMachine() {
   std::string error;
   const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, error);
   if (target == nullptr) return Failure(error);
+  llvm::SubtargetFeatures features;
+  for (const auto& [name, present] : llvm::sys::getHostCPUFeatures()) {
+    features.AddFeature(name, present);
+  }
   return std::unique_ptr<llvm::TargetMachine>(
-      target->createTargetMachine(triple, ThisHost().processor, ThisHost().features, {},
+      target->createTargetMachine(triple, llvm::sys::getHostCPUName(), features.getString(), {},
                                   llvm::Reloc::PIC_, llvm::CodeModel::Small));
 }
 
@@ -131,21 +131,7 @@ absl::StatusOr<std::string> CompileUnguarded(const std::string& text, int64_t st
   return std::string(object);
 }
 
-Host InspectHost() {
-  std::vector<std::string> features;
-  for (const auto& feature : llvm::sys::getHostCPUFeatures()) {
-    features.push_back((feature.second ? "+" : "-") + feature.first().str());
-  }
-  std::ranges::sort(features);
-  return {LLVM_VERSION_STRING, llvm::sys::getHostCPUName().str(), llvm::join(features, ",")};
-}
-
 }  // namespace
-
-const Host& ThisHost() {
-  static const Host* const host = new Host(InspectHost());
-  return *host;
-}
 
 absl::StatusOr<std::string> Compile(const std::string& text, int64_t stack_bytes) {
   return Guarded([&] { return CompileUnguarded(text, stack_bytes); });

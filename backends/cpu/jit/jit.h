@@ -8,26 +8,21 @@
 
 #include "absl/status/statusor.h"
 
-#pragma GCC visibility push(default)
 namespace kiln::backend::jit {
 
-// What code is compiled by, and for.
-struct Host {
-  std::string llvm_version;
-  // As LLVM names it: `znver3`.
-  std::string processor;
-  // `+avx2,-avx512f`, and so on.
-  std::string features;
-};
-
-const Host& ThisHost();
-
-// From LLVM IR to an object file. It is kResourceExhausted if the frames of its functions together
-// take more than `stack_bytes`. LLVM itself may recurse deeply.
+// From LLVM IR to an object file for this processor. It is kResourceExhausted if the frames of its
+// functions together take more than `stack_bytes`. LLVM itself may recurse deeply.
 absl::StatusOr<std::string> Compile(const std::string& text, int64_t stack_bytes);
 
 // The address of the object's `main`. The code stays in memory for as long as the pointer lives.
 absl::StatusOr<std::shared_ptr<void>> Link(const std::string& object);
 
+// They are in a library of their own, whose one symbol is a table of them.
+struct Functions {
+  decltype(&Compile) compile;
+  decltype(&Link) link;
+};
+inline constexpr const char* kLibrary = "libkiln-jit.so";
+inline constexpr const char* kSymbol = "kiln_jit";
+
 }  // namespace kiln::backend::jit
-#pragma GCC visibility pop

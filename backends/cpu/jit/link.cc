@@ -101,4 +101,6 @@ absl::StatusOr<std::shared_ptr<void>> Link(const std::string& object) {
   return Guarded([&] { return LinkUnguarded(object); });
 }
 
+extern "C" [[gnu::visibility("default")]] const Functions kiln_jit = {Compile, Link};
+
 }  // namespace kiln::backend::jit
