@@ -14,7 +14,7 @@ find_package(glslang CONFIG REQUIRED)
 kiln_library(kiln_codegen PRECOMPILE proto
   SOURCES
     build_id.cc codegen.cc prepare.cc specialize.cc targets.cc
-    emit/arguments.cc emit/glsl.cc emit/glsl_syntax.cc emit/spirv.cc
+    emit/arguments.cc emit/glsl.cc emit/glsl_syntax.cc emit/shader_writer.cc emit/spirv.cc
     passes/apply_facts.cc passes/check_support.cc passes/coalesce_accesses.cc
     passes/collapse_ranges.cc passes/elide_checks.cc passes/expand_math.cc passes/flatten_arrays.cc
     passes/form_multiply_adds.cc passes/localize_exits.cc passes/lower_arithmetic.cc
@@ -32,6 +32,17 @@ target_link_options(kiln_codegen INTERFACE LINKER:--build-id)
 target_compile_options(kiln_codegen PRIVATE -fno-sanitize=vptr)
 kiln_embed(kiln_codegen compiler/emit/preamble.glsl)
 kiln_embed(kiln_codegen compiler/std/math.kiln)
+
+# What only WGSL needs. It and the rest of code generation call each other.
+kiln_library(kiln_wgsl PRECOMPILE proto
+  SOURCES
+    standalone.cc emit/formulas.cc emit/wgsl.cc emit/wgsl_manual.cc emit/wgsl_memory.cc
+    passes/wgsl/address_words.cc passes/wgsl/isolate_floats.cc passes/wgsl/lower_subgroups.cc
+    passes/wgsl/move_prologue_to_device.cc passes/wgsl/show_uniformity.cc
+    passes/wgsl/split_wide_integers.cc passes/wgsl/widen_narrow_types.cc passes/wgsl/word_pairs.cc
+  LINK kiln_codegen)
+target_link_libraries(kiln_codegen PUBLIC kiln_wgsl)
+kiln_embed(kiln_wgsl compiler/emit/preamble.wgsl)
 
 # Passes on plans.
 add_subdirectory(plan)

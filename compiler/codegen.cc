@@ -9,9 +9,11 @@
 #include "compiler/emit/arguments.h"
 #include "compiler/emit/glsl.h"
 #include "compiler/emit/spirv.h"
+#include "compiler/emit/wgsl.h"
 #include "compiler/ir/print.h"
 #include "compiler/ir/validate.h"
 #include "compiler/passes/passes.h"
+#include "compiler/passes/wgsl/passes.h"
 
 namespace kiln::codegen {
 namespace {
@@ -20,7 +22,9 @@ namespace {
 using Languages = unsigned;
 constexpr Languages Only(ir::Language language) { return 1U << static_cast<unsigned>(language); }
 constexpr Languages kCpu = Only(ir::Language::kLlvm);
-constexpr Languages kShaders = Only(ir::Language::kSpirv) | Only(ir::Language::kWgsl);
+constexpr Languages kVulkan = Only(ir::Language::kSpirv);
+constexpr Languages kWebGpu = Only(ir::Language::kWgsl);
+constexpr Languages kShaders = kVulkan | kWebGpu;
 
 struct Pass {
   std::string_view name;
@@ -31,6 +35,7 @@ struct Pass {
 constexpr auto kPipeline = std::to_array<Pass>({
     // While the kernel still has its grid and its subscripts.
     {"SplitTiles", SplitTiles},
+    {"LowerSubgroups", LowerSubgroups, kWebGpu},
     {"ApplyFacts", ApplyFacts},
     {"PromoteLocals", PromoteLocals},
     {"ForwardVariables", ForwardVariables},
@@ -44,24 +49,52 @@ constexpr auto kPipeline = std::to_array<Pass>({
     {"FlattenArrays", FlattenArrays},
     {"LowerTileAccesses", LowerTileAccesses},
     {"ZeroMemory", ZeroMemory},
-    {"Vectorize", Vectorize},
+    {"Vectorize", Vectorize, kVulkan | kCpu},
+    {"VectorizeToWords", VectorizeToWords, kWebGpu},
     {"CoalesceAccesses", CoalesceAccesses},
     {"NormalizeLoops", NormalizeLoops},
     // On the code of one thread.
     {"MapToThreads", MapToThreads},
+    {"MovePrologueToDevice", MovePrologueToDevice, kWebGpu},
     {"PollForStop", PollForStop},
     {"LowerFaults", LowerFaults},
+    {"ShowUniformity", ShowUniformity, kWebGpu},
     {"LowerAtomics", LowerAtomics},
     {"LowerTypes", LowerTypes},
-    {"ShareAddresses", ShareAddresses},
+    {"ShareAddresses", ShareAddresses, kVulkan | kCpu},
+    {"AddressWords", AddressWords, kWebGpu},
     {"NarrowIndices", NarrowIndices},
     {"LowerArithmetic", LowerArithmetic},
+    {"WidenNarrowTypes", WidenNarrowTypes, kWebGpu},
+    {"SplitWideIntegers", SplitWideIntegers, kWebGpu},
     {"FormMultiplyAdds", FormMultiplyAdds},
+    {"IsolateFloats", IsolateFloats, kWebGpu},
     {"NarrowBarriers", NarrowBarriers},
-    {"AvoidDriverFaults", AvoidDriverFaults},
+    {"AvoidDriverFaults", AvoidDriverFaults, kVulkan | kCpu},
     {"LocalizeExits", LocalizeExits},
     {"RemoveDeadCode", RemoveDeadCode},
 });
+
+absl::Status Emit(const ir::ValidKernel& kernel, const Arguments& arguments, const Context& context,
+                  const Options& options, Program& program) {
+  const ir::Target& target = context.target;
+  switch (target.language) {
+    case ir::Language::kSpirv: {
+      std::string glsl = EmitGlsl(kernel, arguments, target);
+      KILN_ASSIGN_OR_RETURN(program.spirv, CompileGlsl(glsl));
+      if (options.keep_text) program.source = std::move(glsl);
+      return options.revalidate ? ValidateSpirv(program.spirv) : absl::OkStatus();
+    }
+    case ir::Language::kLlvm:
+      break;
+
+    case ir::Language::kWgsl:
+      return EmitWgsl(kernel, arguments, context.specialization, target, program);
+  }
+  return absl::UnimplementedError("there is no emitter for that language");
+}
+
+}  // namespace
 
 absl::StatusOr<ir::ValidKernel> Lower(ir::Kernel kernel, const Context& context, bool revalidate) {
   KILN_RETURN_IF_ERROR(CheckSupport(kernel, context.target));
@@ -78,26 +111,6 @@ absl::StatusOr<ir::ValidKernel> Lower(ir::Kernel kernel, const Context& context,
   return ir::Validate(std::move(kernel));
 }
 
-absl::Status Emit(const ir::ValidKernel& kernel, const Arguments& arguments,
-                  const ir::Target& target, const Options& options, Program& program) {
-  switch (target.language) {
-    case ir::Language::kSpirv: {
-      std::string glsl = EmitGlsl(kernel, arguments, target);
-      KILN_ASSIGN_OR_RETURN(program.spirv, CompileGlsl(glsl));
-      if (options.keep_text) program.source = std::move(glsl);
-      return options.revalidate ? ValidateSpirv(program.spirv) : absl::OkStatus();
-    }
-    case ir::Language::kLlvm:
-      break;
-
-    case ir::Language::kWgsl:
-      break;
-  }
-  return absl::UnimplementedError("there is no emitter for that language");
-}
-
-}  // namespace
-
 absl::StatusOr<Program> Compile(const ir::Kernel& kernel, const Specialization& specialization,
                                 const ir::Target& target, const Options& options) {
   KILN_ASSIGN_OR_RETURN(const ir::ValidKernel lowered,
@@ -112,7 +125,7 @@ absl::StatusOr<Program> Compile(const ir::Kernel& kernel, const Specialization& 
                      .may_run_long = uses(ir::Op::kStopRequested),
                      .sites = lowered->sites,
                      .prologue = ExtractPrologue(lowered, arguments)};
-  KILN_RETURN_IF_ERROR(Emit(lowered, arguments, target, options, program));
+  KILN_RETURN_IF_ERROR(Emit(lowered, arguments, {specialization, target}, options, program));
   program.full_subgroups =
       program.threads % target.subgroup_size == 0 &&
       analysis::Contains(lowered->body, [](const ir::Instruction& instruction) {

@@ -24,7 +24,14 @@ ir::Target WgslTarget() {
 }
 
 ir::Target GenericTarget(ir::Language language) {
-  if (language == ir::Language::kWgsl) return WgslTarget();
+  if (language == ir::Language::kWgsl) {
+    // A host can ask for more than the default limits.
+    ir::Target target = WgslTarget();
+    target.max_threads = 1024;
+    target.shared_bytes = 32 << 10;
+    target.max_bindings = 80;
+    return target;
+  }
   if (language == ir::Language::kLlvm) return CpuTarget(8);
   return {.language = language};
 }

@@ -170,4 +170,24 @@ const Instruction* Uniformity::Cause(const Instruction& instruction) const {
   return place->entered_by;
 }
 
+std::vector<bool> Uniformity::DecideBarriers() const {
+  std::vector<std::vector<uint32_t>> sources(nodes_.size());
+  for (uint32_t node = 0; node < nodes_.size(); ++node) {
+    for (const uint32_t dependent : nodes_[node].dependents) sources[dependent].push_back(node);
+  }
+  std::vector<uint32_t> pending;
+  for (const auto& [instruction, place] : places_) {
+    if (instruction->op == Op::kBarrier) pending.push_back(place);
+  }
+  std::vector<bool> deciding(nodes_.size());
+  while (!pending.empty()) {
+    const uint32_t node = pending.back();
+    pending.pop_back();
+    if (deciding[node]) continue;
+    deciding[node] = true;
+    pending.insert(pending.end(), sources[node].begin(), sources[node].end());
+  }
+  return deciding;
+}
+
 }  // namespace kiln::analysis

@@ -21,6 +21,8 @@ class Uniformity {
   Agreement Reaches(const ir::Instruction& instruction) const;
   // The `if`, loop or early exit nearest to the instruction on which threads disagree.
   const ir::Instruction* Cause(const ir::Instruction& instruction) const;
+  // By value: whether a thread reaches some barrier depends on it.
+  std::vector<bool> DecideBarriers() const;
 
  private:
   class Graph;

@@ -62,14 +62,16 @@ struct WgslHeader {
   // that share the status.
   uint32_t thread_budget;
   uint32_t batch_budget;
-  uint32_t unused;
+  // The driver cannot know that it is.
+  uint32_t zero = 0;
 };
 
 // The storage buffer at kStatusBinding.
 struct WgslStatus {
   // Of WgslHeader::batch_budget.
   uint32_t spent;
-  uint32_t unused;
+  // A thread has claimed the first fault.
+  uint32_t faulted;
   Status status;
 };
 

@@ -11,6 +11,7 @@
 #include "compiler/analysis/values.h"
 #include "compiler/emit/abi.h"
 #include "compiler/emit/glsl_syntax.h"
+#include "compiler/emit/shader_writer.h"
 #include "compiler/passes/lowered.h"
 
 namespace kiln::codegen {
@@ -32,17 +33,18 @@ constexpr std::string_view kPreamble =
 constexpr std::string_view kPreserveSpecialValues =
     "spirv_execution_mode(capabilities = [4466], 4461, 32);\n";
 
-class GlslWriter {
+class GlslWriter : public ShaderWriter {
  public:
   GlslWriter(const ir::Kernel& kernel, const Arguments& arguments)
-      : kernel_(kernel),
+      : ShaderWriter(kernel, {"for (;;) {", "do {", "} while (false);"}),
         arguments_(arguments),
-        values_(kernel),
-        shared_bytes_(analysis::SharedBytes(kernel)),
-        names_(kernel.types.size()) {
+        shared_bytes_(analysis::SharedBytes(kernel)) {
     ir::Walk(kernel.body, [&](const Instruction& instruction) {
       orders_global_ |=
           instruction.op == Op::kBarrier && (instruction.immediate & kSharedOnly) == 0;
+      for (const Value result : instruction.results) {
+        has_tiles_ |= kernel.types[result].kind == ir::Type::Kind::kTile;
+      }
     });
   }
 
@@ -50,11 +52,11 @@ class GlslWriter {
     const bool direct = abi::FitsPushConstants(arguments_.slots.size(), arguments_.scalar_bytes,
                                                target.push_constant_bytes);
     const std::string members = ReadArguments(direct ? "args." : "args.rest.");
-    WriteBlock(kernel_.body);
+    WriteBlock(kernel().body);
 
     std::string text(kPreamble);
     if (has_tiles_) text += "\n#pragma use_vulkan_memory_model";
-    absl::StrAppend(&text, "\nlayout(local_size_x = ", kernel_.threads[0], ") in;\n");
+    absl::StrAppend(&text, "\nlayout(local_size_x = ", kernel().threads[0], ") in;\n");
     text += kPreserveSpecialValues;
     if (!direct)
       absl::StrAppend(
@@ -64,25 +66,21 @@ class GlslWriter {
     absl::StrAppend(&text, "layout(push_constant, scalar) uniform Arguments {\n",
                     "  Status status;\n  uint64_t base_group;\n  uint tag;\n  uint phase;\n",
                     direct ? members : "  Rest rest;\n", "} args;\n");
-    return StrCat(text, declarations_, "\nvoid main() {\n", body_, "}\n");
+    return StrCat(text, declarations_, "\nvoid main() {\n", body(), "}\n");
   }
 
  private:
-  template <typename... Pieces>
-  void Line(const Pieces&... pieces) {
-    absl::StrAppend(&body_, std::string(2 * depth_, ' '), pieces..., "\n");
+  // A bf16 constant is for the host alone.
+  std::string Literal(ir::Scalar value) const override {
+    return value.dtype() == DType::kBF16 ? "" : glsl::Literal(value);
   }
 
-  const std::string& NewName(Value value) {
-    const ir::Type type = kernel_.types[value];
-    has_tiles_ |= type.kind == ir::Type::Kind::kTile;
-    return names_[value] = StrCat("v", next_name_++);
-  }
+  std::string CounterKeyword(DType dtype) const override { return TypeName(dtype); }
 
   // `precise` keeps the driver from reassociating.
   void Define(Value value, std::string_view expression) {
-    const ir::Type type = kernel_.types[value];
-    const Op op = values_.Source(value) != nullptr ? values_.Source(value)->op : Op::kConstant;
+    const ir::Type type = TypeOf(value);
+    const Op op = values().Source(value) != nullptr ? values().Source(value)->op : Op::kConstant;
     const bool precise =
         ir::IsFloat(type.dtype) && ir::IsArithmetic(op) && type.kind == ir::Type::Kind::kScalar;
     Line(precise ? "precise " : "", TypeName(type), " ", NewName(value), " = ", expression, ";");
@@ -93,10 +91,10 @@ class GlslWriter {
     std::string members;
     for (size_t i = 0; i < arguments_.slots.size(); ++i) {
       absl::StrAppend(&members, "  uint64_t slot", i, ";\n");
-      names_[arguments_.slots[i]->results[0]] = StrCat(block, "slot", i);
+      SetName(arguments_.slots[i]->results[0], StrCat(block, "slot", i));
     }
     for (size_t i = 0; i < arguments_.scalars.size(); ++i) {
-      const DType dtype = kernel_.types[arguments_.scalars[i]].dtype;
+      const DType dtype = TypeOf(arguments_.scalars[i]).dtype;
       const bool widened = ir::Bytes(dtype) < 4;
       absl::StrAppend(&members, "  ", TypeName(widened ? DType::kU32 : dtype), " scalar", i, ";\n");
       const std::string member = StrCat(block, "scalar", i);
@@ -108,7 +106,7 @@ class GlslWriter {
 
   // The type of a pointer to `count` values in a slot.
   std::string Reference(const Instruction& slot, DType dtype, size_t count, bool array = false) {
-    const bool written = slot.op == Op::kScratch || kernel_.arrays[slot.immediate].written;
+    const bool written = slot.op == Op::kScratch || kernel().arrays[slot.immediate].written;
     // What one thread stores, another may load or overwrite after a barrier.
     const bool coherent = written && orders_global_;
     const std::string_view access = coherent ? "coherent " : written ? "" : "restrict readonly ";
@@ -141,12 +139,12 @@ class GlslWriter {
     const Value offset = access.operands[2];
     const int64_t added = (start + Displacement(access)) / per;
     // glslang refuses a constant subscript that is out of range, even where it is never reached.
-    if (const std::optional<int64_t> at = values_.Constant(offset)) {
-      const int64_t size = *values_.Constant(values_.Source(access.operands[0])->operands[0]);
+    if (const std::optional<int64_t> at = values().Constant(offset)) {
+      const int64_t size = *values().Constant(values().Source(access.operands[0])->operands[0]);
       const bool inside = *at >= -Displacement(access) && *at < size - Displacement(access);
       return StrCat(inside ? (*at / per) + added : 0);
     }
-    std::string text = StrCat("int(", names_[offset], ")");
+    std::string text = StrCat("int(", NameOf(offset), ")");
     if (per > 1) text = StrCat("(", text, " >> ", std::countr_zero<unsigned>(per), ")");
     return added == 0 ? text : StrCat(text, " + ", added);
   }
@@ -157,60 +155,41 @@ class GlslWriter {
   }
 
   std::string SharedSubscript(const Instruction& access, int bytes) const {
-    const int element = ir::Bytes(kernel_.types[access.operands[0]].dtype);
+    const int element = ir::Bytes(TypeOf(access.operands[0]).dtype);
     return Subscript(access, shared_starts_.at(access.operands[0]) / element, bytes / element);
   }
 
   std::string Element(const Instruction& access, DType dtype, size_t count = 1,
                       bool array = false) {
     const Value memory = access.operands[0];
-    const ir::Type type = kernel_.types[memory];
+    const ir::Type type = TypeOf(memory);
     if (type.kind == ir::Type::Kind::kShared) {
       return StrCat(SharedView(dtype, count), "[",
                     SharedSubscript(access, count * ir::Bytes(dtype)), "]");
     }
     if (type.kind != ir::Type::Kind::kGlobal) {
-      return StrCat(names_[memory], "[", Subscript(access, 0, 1), "]");
+      return StrCat(NameOf(memory), "[", Subscript(access, 0, 1), "]");
     }
     // Addresses are computed here in 64 bits: a driver may index an array in 32.
     const int64_t added = Displacement(access) * ir::Bytes(type.dtype);
-    return StrCat(Reference(*values_.Source(memory), dtype, count, array), "(", names_[memory],
-                  " + uint64_t(int64_t(", names_[access.operands[2]], ") * ", ir::Bytes(type.dtype),
+    return StrCat(Reference(*values().Source(memory), dtype, count, array), "(", NameOf(memory),
+                  " + uint64_t(int64_t(", NameOf(access.operands[2]), ") * ", ir::Bytes(type.dtype),
                   ")", added == 0 ? "" : StrCat(" + uint64_t(", added, "l)"), ").v");
-  }
-
-  std::vector<std::string> Names(std::span<const Value> values) const {
-    std::vector<std::string> names;
-    names.reserve(values.size());
-    for (const Value value : values) names.push_back(names_[value]);
-    return names;
-  }
-
-  void WriteBlock(const ir::Block& block) {
-    for (const Instruction& instruction : block.instructions) Write(instruction);
-  }
-
-  void WriteNested(const ir::Block& block, std::string_view open, std::string_view close) {
-    Line(open);
-    ++depth_;
-    WriteBlock(block);
-    --depth_;
-    if (!close.empty()) Line(close);
   }
 
   void DeclareArray(const Instruction& declaration) {
     const Value array = declaration.results[0];
-    const DType dtype = kernel_.types[array].dtype;
-    const int64_t size = *values_.Constant(declaration.operands[0]);
+    const DType dtype = TypeOf(array).dtype;
+    const int64_t size = *values().Constant(declaration.operands[0]);
     const std::string text = StrCat(TypeName(dtype), " ", NewName(array), "[", size, "]");
     if (declaration.op == Op::kLocal) {
       Line(text, ";");
     } else if (const auto [first, added] =
-                   tables_.try_emplace(declaration.immediate, names_[array]);
+                   tables_.try_emplace(declaration.immediate, NameOf(array));
                !added) {
-      names_[array] = first->second;
+      SetName(array, first->second);
     } else {
-      std::vector<ir::Scalar> elements = kernel_.tables[declaration.immediate];
+      std::vector<ir::Scalar> elements = kernel().tables[declaration.immediate];
       elements.resize(size);
       const auto literal = [&](std::string* out, ir::Scalar element) {
         out->append(glsl::Literal(ir::Scalar::FromBits(dtype, element.bits())));
@@ -222,19 +201,18 @@ class GlslWriter {
 
   void WriteLoad(const Instruction& load) {
     const size_t count = load.results.size();
-    const DType dtype = kernel_.types[load.results[0]].dtype;
+    const DType dtype = TypeOf(load.results[0]).dtype;
     if (count == 1) {
       Define(load.results[0], Element(load, dtype));
       return;
     }
-    const std::string vector = StrCat("w", next_name_++);
+    const std::string vector = NewTemporary();
     Line(TypeName(dtype, count), " ", vector, " = ", Element(load, dtype, count), ";");
     for (size_t i = 0; i < count; ++i) Define(load.results[i], StrCat(vector, "[", i, "]"));
   }
 
-  void WriteStore(const Instruction& store) {
-    const std::vector<std::string> parts = Names(std::span(store.operands).subspan(3));
-    const DType dtype = kernel_.types[store.operands.back()].dtype;
+  void WriteStore(const Instruction& store, std::span<const std::string> parts) {
+    const DType dtype = TypeOf(store.operands.back()).dtype;
     const std::string value = parts.size() == 1 ? parts[0]
                                                 : StrCat(TypeName(dtype, parts.size()), "(",
                                                          absl::StrJoin(parts, ", "), ")");
@@ -245,67 +223,58 @@ class GlslWriter {
     const bool loads = access.op == Op::kTileLoad;
     const Value tile = loads ? access.results[0] : access.operands[3];
     const Value memory = access.operands[0];
-    if (loads) Line(TypeName(kernel_.types[tile]), " ", NewName(tile), ";");
-    const DType dtype = kernel_.types[memory].dtype;
-    const std::string place = kernel_.types[memory].kind == ir::Type::Kind::kGlobal
+    if (loads) Line(TypeName(TypeOf(tile)), " ", NewName(tile), ";");
+    const DType dtype = TypeOf(memory).dtype;
+    const std::string place = TypeOf(memory).kind == ir::Type::Kind::kGlobal
                                   ? StrCat(Element(access, dtype, 1, true), ", 0u")
                                   : StrCat(SharedView(dtype, 1), ", uint(",
                                            SharedSubscript(access, ir::Bytes(dtype)), ")");
-    Line(loads ? "coopMatLoad(" : "coopMatStore(", names_[tile], ", ", place, ", uint(",
-         names_[access.operands.back()], "), gl_CooperativeMatrixLayout",
+    Line(loads ? "coopMatLoad(" : "coopMatStore(", NameOf(tile), ", ", place, ", uint(",
+         NameOf(access.operands.back()), "), gl_CooperativeMatrixLayout",
          access.immediate != 0 ? "ColumnMajor);" : "RowMajor);");
   }
 
   // Outside a tile, a bf16 is kept as its bits.
   std::string AsElementOf(Value tile, Value scalar) const {
-    const DType dtype = kernel_.types[tile].dtype;
-    return dtype == DType::kBF16 ? glsl::Bitcast(dtype, DType::kU16, names_[scalar])
-                                 : names_[scalar];
+    const DType dtype = TypeOf(tile).dtype;
+    return dtype == DType::kBF16 ? glsl::Bitcast(dtype, DType::kU16, NameOf(scalar))
+                                 : NameOf(scalar);
   }
 
   void WriteTileMap(const Instruction& map) {
     const ir::Block& body = map.blocks[0];
     const std::string& result = NewName(map.results[0]);
-    const std::string at = StrCat("w", next_name_++);
-    Line(TypeName(kernel_.types[map.results[0]]), " ", result, ";");
+    const std::string at = NewTemporary();
+    Line(TypeName(TypeOf(map.results[0])), " ", result, ";");
     Line("for (int ", at, " = 0; ", at, " < ", result, ".length(); ++", at, ") {");
-    ++depth_;
+    Indent(1);
     for (size_t i = 0; i < map.operands.size(); ++i)
-      Define(body.arguments[i], StrCat(names_[map.operands[i]], "[", at, "]"));
+      Define(body.arguments[i], StrCat(NameOf(map.operands[i]), "[", at, "]"));
     for (const Instruction& instruction :
          std::span(body.instructions).first(body.instructions.size() - 1))
       Write(instruction);
     Line(result, "[", at, "] = ", AsElementOf(map.results[0], body.instructions.back().operands[0]),
          ";");
-    --depth_;
+    Indent(-1);
     Line("}");
   }
 
   void WritePrint(const Instruction& print) {
-    const std::string at = StrCat("w", next_name_++);
+    const std::string at = NewTemporary();
     Line("uint ", at, " = begin_print(args.status, args.tag, ", print.immediate, "u, ",
          print.operands.size(), "u, ", abi::kPrintWords, "u);");
     for (size_t i = 0; i < print.operands.size(); ++i) {
       Line("if (", at, " != 0u) args.status.prints[", at, " + ", i,
-           "u] = ", names_[print.operands[i]], ";");
+           "u] = ", NameOf(print.operands[i]), ";");
     }
   }
 
-  void Write(const Instruction& instruction) {
+  void WriteOperation(const Instruction& instruction, std::span<const std::string> in) override {
     const std::vector<Value>& out = instruction.results;
-    if (instruction.op == Op::kConstant) {
-      const DType dtype = kernel_.types[out[0]].dtype;
-      // A bf16 constant is for the host alone.
-      if (dtype != DType::kBF16)
-        names_[out[0]] = glsl::Literal(ir::Scalar::FromBits(dtype, instruction.immediate));
-      return;
-    }
-    if (IsForHost(instruction.op) || (!out.empty() && values_.AtLaunch(out[0]))) return;
-    const std::vector<std::string> in = Names(instruction.operands);
     switch (instruction.op) {
       case Op::kShared:
         shared_starts_[out[0]] = shared_end_;
-        shared_end_ += analysis::SharedBytes(instruction, values_);
+        shared_end_ += analysis::SharedBytes(instruction, values());
         break;
       case Op::kLocal:
       case Op::kTable:
@@ -315,13 +284,13 @@ class GlslWriter {
         WriteLoad(instruction);
         break;
       case Op::kStore:
-        WriteStore(instruction);
+        WriteStore(instruction, in.subspan(3));
         break;
       case Op::kAtomic:
       case Op::kCompareExchange:
         Define(out[0], StrCat(glsl::AtomicFunction(instruction), "(",
-                              Element(instruction, kernel_.types[out[0]].dtype), ", ",
-                              absl::StrJoin(std::span(in).subspan(3), ", "), ")"));
+                              Element(instruction, TypeOf(out[0]).dtype), ", ",
+                              absl::StrJoin(in.subspan(3), ", "), ")"));
         break;
       case Op::kTileLoad:
       case Op::kTileStore:
@@ -331,36 +300,8 @@ class GlslWriter {
         WriteTileMap(instruction);
         break;
       case Op::kTileFill:
-        Define(out[0], StrCat(TypeName(kernel_.types[out[0]]), "(",
+        Define(out[0], StrCat(TypeName(TypeOf(out[0])), "(",
                               AsElementOf(out[0], instruction.operands[0]), ")"));
-        break;
-      case Op::kSet:
-        Line(in[0], " = ", in[1], ";");
-        break;
-      case Op::kIf: {
-        const bool has_else = !instruction.blocks[1].instructions.empty();
-        WriteNested(instruction.blocks[0], StrCat("if (", in[0], ") {"), has_else ? "" : "}");
-        if (has_else) WriteNested(instruction.blocks[1], "} else {", "}");
-        break;
-      }
-      case Op::kLoop:
-        WriteNested(instruction.blocks[0], "for (;;) {", "}");
-        break;
-      case Op::kScope:
-        WriteNested(instruction.blocks[0], "do {", "} while (false);");
-        break;
-      case Op::kFor: {
-        const Value counter = instruction.blocks[0].arguments[1];
-        const std::string& name = NewName(counter);
-        WriteNested(instruction.blocks[0],
-                    StrCat("for (", TypeName(kernel_.types[counter]), " ", name, " = ", in[0], "; ",
-                           name, " < ", in[1], "; ", name, " += ", in[2], ") {"),
-                    "}");
-        break;
-      }
-      case Op::kBreak:
-      case Op::kContinue:
-        Line(ir::Name(instruction.op), ";");
         break;
       case Op::kBarrier: {
         const std::string_view scope = (instruction.immediate & kSubgroupOnly) != 0
@@ -379,21 +320,17 @@ class GlslWriter {
         WritePrint(instruction);
         break;
       default: {
-        const DType from = in.empty() ? DType::kBool : kernel_.types[instruction.operands[0]].dtype;
-        Define(out[0], glsl::Operation(instruction, kernel_.types[out[0]], from, in));
+        const DType from = in.empty() ? DType::kBool : TypeOf(instruction.operands[0]).dtype;
+        Define(out[0], glsl::Operation(instruction, TypeOf(out[0]), from, in));
       }
     }
   }
 
-  const ir::Kernel& kernel_;
   const Arguments& arguments_;
-  analysis::Values values_;
   int64_t shared_bytes_;
   bool orders_global_ = false;
   bool has_tiles_ = false;
 
-  std::vector<std::string> names_;
-  int next_name_ = 0;
   std::map<std::string, std::string> references_;
   std::map<std::string, std::string> shared_views_;
   // In bytes, by array, and where the next one goes.
@@ -401,8 +338,6 @@ class GlslWriter {
   int64_t shared_end_ = 0;
   std::map<uint64_t, std::string> tables_;
   std::string declarations_;
-  std::string body_;
-  int depth_ = 1;
 };
 
 }  // namespace

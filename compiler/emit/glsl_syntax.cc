@@ -1,13 +1,11 @@
 #include "compiler/emit/glsl_syntax.h"
 
-#include <algorithm>
 #include <array>
 #include <cmath>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_replace.h"
+#include "compiler/emit/shader_writer.h"
 
 namespace kiln::codegen::glsl {
 namespace {
@@ -15,50 +13,20 @@ namespace {
 using ir::DType;
 using ir::Op;
 
-// `$0` and on are the operands, and `$T` is the result's type.
-struct Spelling {
-  Op op;
-  std::string_view text;
-  std::string_view for_bools;
-};
-
 constexpr auto kSpellings = std::to_array<Spelling>({
-    {Op::kAdd, "$0 + $1"},
-    {Op::kSub, "$0 - $1"},
-    {Op::kMul, "$0 * $1"},
-    {Op::kDiv, "$0 / $1"},
     {Op::kNeg, "-$0"},
     {Op::kAbs, "abs($0)"},
-    {Op::kMin, "min($0, $1)"},
-    {Op::kMax, "max($0, $1)"},
     {Op::kAnd, "$0 & $1", "$0 && $1"},
     {Op::kOr, "$0 | $1", "$0 || $1"},
-    {Op::kXor, "$0 ^ $1", "$0 != $1"},
-    {Op::kNot, "~$0", "!$0"},
     {Op::kShl, "$0 << $1"},
     {Op::kShr, "$0 >> $1"},
-    {Op::kEqual, "$0 == $1"},
-    {Op::kNotEqual, "$0 != $1"},
-    {Op::kLess, "$0 < $1"},
-    {Op::kLessEqual, "$0 <= $1"},
-    {Op::kMulHi, "mul_hi($0, $1)"},
     {Op::kPopcount, "uint(bitCount($0))"},
     {Op::kClz, "uint(31 - findMSB($0))"},
     {Op::kReverseBits, "bitfieldReverse($0)"},
-    {Op::kFma, "fma($0, $1, $2)"},
     {Op::kIsNan, "isnan($0)"},
-    {Op::kFloor, "floor($0)"},
-    {Op::kCeil, "ceil($0)"},
     {Op::kRound, "roundEven($0)"},
-    {Op::kTrunc, "trunc($0)"},
-    {Op::kSqrt, "sqrt($0)"},
     {Op::kRsqrt, "inversesqrt($0)"},
-    {Op::kNativeExp2, "exp2($0)"},
-    {Op::kNativeLog2, "log2($0)"},
     {Op::kSelect, "$0 ? $1 : $2"},
-    {Op::kCast, "$T($0)"},
-    {Op::kVariable, "$0"},
-    {Op::kGet, "$0"},
     {Op::kLaneId, "$T(gl_SubgroupInvocationID)"},
     {Op::kSubgroupId, "$T(gl_SubgroupID)"},
     {Op::kBallot, "packUint2x32(subgroupBallot($0).xy)"},
@@ -71,13 +39,6 @@ constexpr auto kSpellings = std::to_array<Spelling>({
 constexpr std::array<std::string_view, 5> kBuiltins = {
     "$T(args.base_group + gl_WorkGroupID.x)", "$T(gl_LocalInvocationID.x)", "$T(args.phase)", "",
     "$T(uint64_t(args.status) & 1ul)"};
-
-// `Add`, `Min` and so on.
-std::string CombinerName(uint64_t op) {
-  std::string name(ir::Name(static_cast<Op>(op)));
-  name[0] = absl::ascii_toupper(name[0]);
-  return name;
-}
 
 }  // namespace
 
@@ -142,25 +103,16 @@ std::string Operation(const ir::Instruction& instruction, ir::Type result, DType
   if (op == Op::kBitcast) return Bitcast(result.dtype, from, operands[0]);
   if (op == Op::kSubgroupReduce || op == Op::kSubgroupScan) {
     return absl::StrCat("subgroup", op == Op::kSubgroupScan ? "Inclusive" : "",
-                        CombinerName(instruction.immediate), "(", operands[0], ")");
+                        CombinerName(instruction), "(", operands[0], ")");
   }
-  // An operation that a pass should have lowered comes out as its name, which glslang refuses.
-  std::string_view text = op == Op::kBuiltin ? kBuiltins[instruction.immediate] : ir::Name(op);
-  if (const auto* found = std::ranges::find(kSpellings, op, &Spelling::op);
-      found != kSpellings.end()) {
-    text = from == DType::kBool && !found->for_bools.empty() ? found->for_bools : found->text;
-  }
-  const auto in = [&](size_t i) -> std::string_view {
-    return i < operands.size() ? operands[i] : std::string_view();
-  };
-  return absl::StrReplaceAll(
-      text, {{"$0", in(0)}, {"$1", in(1)}, {"$2", in(2)}, {"$T", TypeName(result)}});
+  return Spell(
+      op == Op::kBuiltin ? kBuiltins[instruction.immediate] : FindSpelling(kSpellings, op, from),
+      operands, TypeName(result));
 }
 
 std::string AtomicFunction(const ir::Instruction& instruction) {
   if (instruction.op == Op::kCompareExchange) return "atomicCompSwap";
-  if (static_cast<Op>(instruction.immediate) == Op::kStore) return "atomicExchange";
-  return absl::StrCat("atomic", CombinerName(instruction.immediate));
+  return absl::StrCat("atomic", CombinerName(instruction));
 }
 
 }  // namespace kiln::codegen::glsl

@@ -226,7 +226,9 @@ class Validator {
         return (counts(1, 1) || counts(3, 1)) && IsBool(in[0]) && AreIntegers(in.subspan(1)) &&
                IsBool(out[0]) && has_site;
       case Op::kPrint:
-        return has_site && function_.sites[instruction.immediate].dtypes.size() == in.size();
+        // Lowered code may give each value as two words.
+        return has_site && (function_.sites[instruction.immediate].dtypes.size() == in.size() ||
+                            function_.sites[instruction.immediate].dtypes.size() * 2 == in.size());
       case Op::kIf:
       case Op::kAssume:
         return counts(1, 0) && IsBool(in[0]);

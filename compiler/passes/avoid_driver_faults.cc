@@ -13,11 +13,6 @@ using ir::Value;
 
 namespace {
 
-Expr HiddenZero(ir::Builder& builder, DType dtype) {
-  return {builder, builder.Emit(Op::kBuiltin, {dtype}, {builder.Index(1)},
-                                static_cast<uint64_t>(Builtin::kHiddenZero))};
-}
-
 // The same integer, in a form that the driver cannot see through.
 Value Hide(ir::Builder& builder, Value value) {
   return HiddenZero(builder, builder.dtype(value)) ^ Expr(builder, value);

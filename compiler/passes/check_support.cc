@@ -50,6 +50,13 @@ std::string Where(const ir::Kernel& kernel, ir::Position position) {
 
 }  // namespace
 
+absl::Status CheckLimit(const ir::Kernel& kernel, ir::Position position, const ir::Target& target,
+                        int64_t wanted, int64_t most, std::string_view what) {
+  if (wanted <= most) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat(Where(kernel, position), " needs ", wanted, " ",
+                                                   what, ", but ", target.name, " has ", most));
+}
+
 absl::Status CheckSupport(const ir::Kernel& kernel, const ir::Target& target) {
   return CheckSupportAsItIs(SplitTiles(kernel, {Specialization(), target}), target);
 }
@@ -64,10 +71,7 @@ absl::Status CheckSupportAsItIs(const ir::Kernel& kernel, const ir::Target& targ
                                                         " does not support")));
   });
   const auto limit = [&](int64_t wanted, int64_t most, std::string_view what) {
-    if (wanted <= most) return;
-    status.Update(absl::ResourceExhaustedError(absl::StrCat(Where(kernel, kernel.position),
-                                                            " needs ", wanted, " ", what, ", but ",
-                                                            target.name, " has ", most)));
+    status.Update(CheckLimit(kernel, kernel.position, target, wanted, most, what));
   };
   const int threads = kernel.ThreadsInGroup();
   limit(threads, target.max_threads, "threads in a group");

@@ -23,8 +23,11 @@ using Destination = std::pair<Value, Op>;
 // tested and the exit goes on.
 class Localizer {
  public:
-  explicit Localizer(const ir::Kernel& kernel)
-      : needed_(kernel.types.size()), rewriter_(kernel), builder_(rewriter_.builder()) {
+  Localizer(const ir::Kernel& kernel, bool clears_ahead)
+      : clears_ahead_(clears_ahead),
+        needed_(kernel.types.size()),
+        rewriter_(kernel),
+        builder_(rewriter_.builder()) {
     Survey(kernel.body, {});
   }
 
@@ -92,14 +95,20 @@ class Localizer {
 
   void RewriteLevel(const Instruction& instruction) {
     levels_.push_back({instruction.blocks[0].arguments[0]});
-    rewriter_.Copy(instruction);
+    ir::Block level = builder_.Nest({}, [&] { rewriter_.Copy(instruction); });
     const std::set<Destination> passing = std::move(levels_.back().passing);
     levels_.pop_back();
+    for (const Destination& destination : passing) {
+      if (clears_ahead_) builder_.Set(Flag(destination), builder_.Bool(false));
+    }
+    builder_.Append(std::move(level.instructions[0]));
     for (const Destination& destination : passing) {
       builder_.If(builder_.Get(Flag(destination)), [&] { Leave(destination, false); });
     }
   }
 
+  // A flag is clear already, but WGSL's analysis would recall that threads once differed on it.
+  bool clears_ahead_;
   // By label.
   std::vector<bool> needed_;
   absl::flat_hash_set<const Instruction*> idle_;
@@ -111,8 +120,8 @@ class Localizer {
 
 }  // namespace
 
-ir::Kernel LocalizeExits(const ir::Kernel& kernel, const Context& /*context*/) {
-  return Localizer(kernel).Run();
+ir::Kernel LocalizeExits(const ir::Kernel& kernel, const Context& context) {
+  return Localizer(kernel, context.target.language == ir::Language::kWgsl).Run();
 }
 
 }  // namespace kiln::codegen

@@ -9,7 +9,8 @@
 //   phase groups #number              How many groups run in this phase.
 //   index = builtin limit #Builtin    At least 0 and below the limit.
 //   fault index, extent #site         Records the fault, unless one came before it.
-//   bool = stop_requested
+//   bool = stop_requested             In WGSL it also spends of the loop budget, for as many
+//                                     threads as its operand says, and may fault at #site.
 //
 // The operands of the first four are known at launch.
 //
@@ -60,6 +61,11 @@ inline constexpr int kWideAccessBytes = 16;
 inline Expr ReadBuiltin(ir::Builder& builder, Builtin which, ir::Value limit) {
   return {builder, builder.Emit(ir::Op::kBuiltin, {ir::DType::kIndex}, {limit},
                                 static_cast<uint64_t>(which))};
+}
+
+inline Expr HiddenZero(ir::Builder& builder, ir::DType dtype) {
+  return {builder, builder.Emit(ir::Op::kBuiltin, {dtype}, {builder.Index(1)},
+                                static_cast<uint64_t>(Builtin::kHiddenZero))};
 }
 
 // Writes an instruction for the host, in the outermost block.

@@ -1,9 +1,13 @@
 // The passes, in the order in which compiler/codegen.cc runs them. Each relies on those before it.
 #pragma once
 
+#include <cstdint>
+#include <string_view>
+
 #include "absl/status/status.h"
 #include "compiler/ir/ir.h"
 #include "compiler/ir/target.h"
+#include "compiler/ir/validate.h"
 #include "compiler/specialize.h"
 
 namespace kiln::codegen {
@@ -11,12 +15,20 @@ namespace kiln::codegen {
 struct Context {
   const Specialization& specialization;
   const ir::Target& target;
+  // For WGSL that another host than Kiln will run.
+  bool standalone = false;
 };
+
+// Runs the passes for the target's language, and fails as `Compile` does.
+absl::StatusOr<ir::ValidKernel> Lower(ir::Kernel kernel, const Context& context, bool revalidate);
 
 // Refuses, with its line, whatever the target lacks or has too little room for.
 absl::Status CheckSupport(const ir::Kernel& kernel, const ir::Target& target);
 // The same for a kernel whose tiles have been split.
 absl::Status CheckSupportAsItIs(const ir::Kernel& kernel, const ir::Target& target);
+// Refuses more than `most` of `what`.
+absl::Status CheckLimit(const ir::Kernel& kernel, ir::Position position, const ir::Target& target,
+                        int64_t wanted, int64_t most, std::string_view what);
 
 // Writes a tile that is a multiple of the device's own as several of those.
 ir::Kernel SplitTiles(const ir::Kernel& kernel, const Context& context);

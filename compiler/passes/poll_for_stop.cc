@@ -5,6 +5,7 @@
 #include "compiler/analysis/ranges.h"
 #include "compiler/analysis/uniformity.h"
 #include "compiler/analysis/values.h"
+#include "compiler/emit/abi.h"
 #include "compiler/passes/lowered.h"
 #include "compiler/passes/passes.h"
 
@@ -23,6 +24,8 @@ namespace {
 constexpr int kChunksPerInterval = 16;
 // A thread that waits for memory takes far longer than this, but others run meanwhile.
 constexpr int kAccessCost = 8;
+// WGSL divides 64 bits with a loop.
+constexpr int kLongDivisionCost = 64;
 // Beside a trip of this cost, counting is lost in the noise.
 constexpr int kDearTrip = 512;
 // A `while` cannot be cut into chunks, so a short one is unrolled, up to this share of an interval.
@@ -33,11 +36,12 @@ constexpr int kMostCountedCopies = 4;
 
 class Poller {
  public:
-  Poller(const ir::Kernel& kernel, int interval)
+  Poller(const ir::Kernel& kernel, const ir::Target& target)
       : kernel_(kernel),
-        interval_(interval),
-        chunk_(interval / kChunksPerInterval),
-        unrolled_(std::max(interval / kUnrolledPerInterval, 128)),
+        budgeted_(target.language == ir::Language::kWgsl),
+        interval_(target.poll_interval),
+        chunk_(interval_ / kChunksPerInterval),
+        unrolled_(std::max(interval_ / kUnrolledPerInterval, 128)),
         ranges_(kernel),
         uniformity_(kernel),
         has_barriers_(analysis::Contains(
@@ -75,12 +79,23 @@ class Poller {
     return has_barriers_ && uniformity_.Reaches(loop) == analysis::Agreement::kGroup;
   }
 
+  int Cost(const Instruction& instruction) const {
+    const Op op = instruction.op;
+    if (analysis::IsAccess(op) || op == Op::kTileMulAdd) return kAccessCost;
+    const bool divides =
+        op == Op::kDiv || op == Op::kRem || (op >= Op::kFloorDiv && op <= Op::kCeilDiv);
+    if (!budgeted_ || !divides) return 1;
+    const Value dividend = instruction.operands[0];
+    return ir::Bytes(kernel_.types[dividend].dtype) == 8 && !ranges_[dividend].Fits(DType::kI32)
+               ? kLongDivisionCost
+               : 1;
+  }
+
   // Finds the loops that may run long.
   Trip Measure(const ir::Block& block) {
     Trip total;
     for (const Instruction& instruction : block.instructions) {
-      total.cost +=
-          analysis::IsAccess(instruction.op) || instruction.op == Op::kTileMulAdd ? kAccessCost : 1;
+      total.cost += Cost(instruction);
       for (const ir::Block& inner : instruction.blocks) {
         Trip trip = Measure(inner);
         analysis::Wide trips = instruction.op == Op::kLoop ? chunk_ : 1;
@@ -108,7 +123,12 @@ class Poller {
 
   Expr StopRequested(bool collective) {
     const auto read = [&] {
-      return Expr(builder_, builder_.Emit(Op::kStopRequested, {DType::kBool}, {}));
+      if (!budgeted_) return Expr(builder_, builder_.Emit(Op::kStopRequested, {DType::kBool}, {}));
+      const Value threads = builder_.Int(DType::kU32, collective ? kernel_.threads[0] : 1);
+      const uint64_t site = builder_.AddSite({.owner = kernel_.name,
+                                              .position = blamed_.value_or(kernel_.position),
+                                              .axis = abi::kLoopSite});
+      return Expr(builder_, builder_.Emit(Op::kStopRequested, {DType::kBool}, {threads}, site));
     };
     if (!collective) return read();
     const Value zero = builder_.Index(0);
@@ -144,6 +164,8 @@ class Poller {
   void RewriteLoop(const Instruction& loop, Trip trip) {
     Meter& meter = Collective(loop) ? collective_ : private_;
     const std::optional<Value> outer_exit = meter.exit;
+    const std::optional<ir::Position> outer_blamed = blamed_;
+    if (!blamed_ && loop.position != kernel_.position) blamed_ = loop.position;
     const bool nested = private_.exit || collective_.exit;
     const ir::Block& body = loop.blocks[0];
     const auto enter = [&](Value label) {
@@ -187,6 +209,7 @@ class Poller {
                    });
     }
     meter.exit = outer_exit;
+    blamed_ = outer_blamed;
   }
 
   Expr Operand(const Instruction& loop, int i) { return {builder_, rewriter_[loop.operands[i]]}; }
@@ -223,6 +246,7 @@ class Poller {
   }
 
   const ir::Kernel& kernel_;
+  bool budgeted_;
   int interval_;
   int chunk_;
   int unrolled_;
@@ -235,12 +259,14 @@ class Poller {
   Meter private_;
   Meter collective_;
   std::optional<Value> flag_;
+  // The loop that is named if the budget runs out: the outermost, unless that is the grid.
+  std::optional<ir::Position> blamed_;
 };
 
 }  // namespace
 
 ir::Kernel PollForStop(const ir::Kernel& kernel, const Context& context) {
-  return Poller(kernel, context.target.poll_interval).Run();
+  return Poller(kernel, context.target).Run();
 }
 
 }  // namespace kiln::codegen

@@ -18,7 +18,8 @@ std::string PlaceText(const Module& module, ir::Position position) {
 // The places in the user's text that the site may stand for. A kernel of the library serves every
 // call of its entry, and has none if that entry was run by itself.
 std::set<ir::Position> UserPlaces(const ir::Plan& plan, const ir::Site& site) {
-  if (site.inside.empty() || site.position.line != 0) return {site.position};
+  const bool in_library = !site.inside.empty() || site.axis == abi::kLoopSite;
+  if (!in_library || site.position.line != 0) return {site.position};
   std::set<ir::Position> places;
   for (const auto& [name, position] : plan.library_calls) {
     if (name == site.owner) places.insert(position);

@@ -11,6 +11,7 @@
 #include "compiler/lang/parser.h"
 #include "compiler/lang/validate.h"
 #include "compiler/plan/fuse.h"
+#include "compiler/standalone.h"
 #include "compiler/targets.h"
 
 namespace kiln::daemon {
@@ -98,8 +99,10 @@ ir::Target TargetFor(v1::Emit emit, const ir::Target& device) {
 Cache<Listing>::Result MakeListing(const Module& module, const check::Instance& instance,
                                    v1::Emit emit, const ir::Target& target, bool revalidate) {
   auto listing = std::make_shared<Listing>();
-  const absl::StatusOr<ir::Plan> plan =
-      plan::Fuse(check::Instantiate(module.ir, instance, target, listing->diagnostics));
+  absl::StatusOr<ir::Plan> plan =
+      check::Instantiate(module.ir, instance, target, listing->diagnostics);
+  // A fused launch needs Kiln to choose between it and the loops that it stands for.
+  if (emit != v1::EMIT_WGSL) plan = plan::Fuse(std::move(plan));
   listing->bytes = kEntryBytes;
   if (lang::HasErrors(listing->diagnostics)) return listing;
   KILN_RETURN_IF_ERROR(plan.status());
@@ -110,6 +113,16 @@ Cache<Listing>::Result MakeListing(const Module& module, const check::Instance& 
     *(emit == v1::EMIT_SPIRV ? artifact.mutable_binary() : artifact.mutable_text()) =
         std::move(content);
   };
+  if (emit == v1::EMIT_WGSL) {
+    const std::vector<v1::Signature> signatures =
+        check::IsLibraryName(instance.entry) ? check::LibrarySignatures() : module.signatures;
+    KILN_ASSIGN_OR_RETURN(const v1::Signature* signature,
+                          check::FindEntry(signatures, instance.entry));
+    KILN_ASSIGN_OR_RETURN(std::vector<codegen::StandaloneShader> shaders,
+                          codegen::ExportWgsl(*signature, instance, *plan, target, revalidate));
+    for (codegen::StandaloneShader& shader : shaders) add(shader.kernel, std::move(shader.text));
+    return listing;
+  }
   if (emit == v1::EMIT_IR) add(plan->name, ir::Print(*plan));
   for (const ir::Kernel& kernel : plan->kernels) {
     KILN_ASSIGN_OR_RETURN(codegen::Program program,
