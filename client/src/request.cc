@@ -63,6 +63,7 @@ void RunBuilder::Bind(const Parameter& parameter, const AnyArray& array) {
     }
     // The two clients' calls have no order but this.
     owner.pipeline().Settle(array.name(), Use::kWrite, limits_);
+    array.state().LendTo(module_.connection);
   }
   held_.push_back(array);
   Refer(parameter, array.name(), array.view() == nullptr);

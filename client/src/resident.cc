@@ -36,7 +36,19 @@ ArrayState::ArrayState(std::shared_ptr<Connection> connection, std::shared_ptr<P
       rank_(rank) {}
 
 ArrayState::~ArrayState() {
-  if (owned) connection->pipeline().Delete(name);
+  if (!owned) return;
+  for (const std::weak_ptr<Connection>& each : borrowers_) {
+    if (const std::shared_ptr<Connection> borrower = each.lock()) {
+      borrower->pipeline().Settle(name, Use::kReplace, {std::nullopt, {}});
+    }
+  }
+  connection->pipeline().Delete(name);
+}
+
+void ArrayState::LendTo(const std::shared_ptr<Connection>& borrower) const {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(borrowers_, [](const std::weak_ptr<Connection>& each) { return each.expired(); });
+  borrowers_.insert(borrower);
 }
 
 void ArrayState::AwaitType(const Limits& limits) const {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -50,6 +51,9 @@ class ArrayState {
               const TransferOptions& options = {}) const;
   void Download(std::span<std::byte> destination, const Limits& limits) const;
 
+  // Another client has a call on the array, which its deletion must wait for.
+  void LendTo(const std::shared_ptr<Connection>& borrower) const;
+
   const std::shared_ptr<Connection> connection;
   const bool owned;
   const std::string name;
@@ -68,6 +72,7 @@ class ArrayState {
   const std::optional<size_t> rank_;
   mutable std::mutex mutex_;
   mutable std::optional<Described> type_;
+  mutable std::set<std::weak_ptr<Connection>, std::owner_less<>> borrowers_;
 };
 
 struct ModuleState {

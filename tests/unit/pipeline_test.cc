@@ -219,6 +219,19 @@ TEST_F(PipelineTest, FinishesItsCallsOnANamedWorkspace) {
   EXPECT_THAT(Read(Client(daemon->address(), {.workspace = "lasting"}).Find("y")), Each(100));
 }
 
+TEST_F(PipelineTest, KeepsAnArrayForTheLaunchOfAnotherClient) {
+  const Client lender(daemon->address(), {.workspace = "lent"});
+  const Client borrower(daemon->address(), {.workspace = "lent"});
+  const Module module = borrower.Compile(kSteps);
+  const Array<int> y = borrower.Zeros<int>({3});
+  for (int i = 0; i < 20; ++i) {
+    // The launch is still in its queue when the handle is dropped.
+    module.Launch("add_to", {{"x", lender.Upload(std::vector{1, 2, 3})}, {"y", y}});
+    lender.Wait();
+  }
+  EXPECT_THAT(y.Download(), ElementsAre(20, 40, 60));
+}
+
 TEST_F(PipelineTest, RenewsItsLeaseWhileIdle) {
   const Client idle(daemon->address(), {.workspace = "idle", .lease = 1s});
   std::this_thread::sleep_for(1600ms);
