@@ -18,21 +18,23 @@ CompilePool::~CompilePool() {
 void CompilePool::Post(const Tenant& tenant, Work work) {
   const std::scoped_lock lock(mutex_);
   awaited_.push_back({&tenant, std::move(work)});
-  Grow();
+  if (MayStart(tenant, /*ahead=*/false)) Grow();
 }
 
 void CompilePool::PostAhead(const Tenant& tenant, Work work) {
   const std::scoped_lock lock(mutex_);
   ahead_.push_back({&tenant, std::move(work)});
-  Grow();
+  if (MayStart(tenant, /*ahead=*/true)) Grow();
+}
+
+bool CompilePool::MayStart(const Tenant& tenant, bool ahead) {
+  return (!ahead || running_ < cores_) && running_of_[&tenant] < kMaxThreads - running_;
 }
 
 std::optional<CompilePool::Posted> CompilePool::TakeNext() {
   for (std::list<Posted>* queue : {&awaited_, &ahead_}) {
-    if (queue == &ahead_ && running_ >= cores_) break;
-    const auto next = std::ranges::find_if(*queue, [&](const Posted& posted) {
-      return running_of_[posted.tenant] < kMaxThreads - running_;
-    });
+    const auto next = std::ranges::find_if(
+        *queue, [&](const Posted& posted) { return MayStart(*posted.tenant, queue == &ahead_); });
     if (next == queue->end()) continue;
     Posted posted = std::move(*next);
     queue->erase(next);

@@ -38,9 +38,11 @@ class CompilePool {
     Work work;
   };
 
-  // The first that may start, which then counts as running. These two need `mutex_`.
+  // These three need `mutex_`.
+  bool MayStart(const Tenant& tenant, bool ahead);
+  // The first that may start, which then counts as running.
   std::optional<Posted> TakeNext();
-  // Adds a thread, which ends at once if nothing may start.
+  // Adds a thread, which ends at once if another has taken the work.
   void Grow();
   void Serve(Threads::iterator self);
 
