@@ -7,7 +7,7 @@ kiln_library(kiln_device_parts
   LINK kiln_ir absl::any_invocable absl::cord absl::inlined_vector ${CMAKE_DL_LIBS})
 
 kiln_library(kiln_backends
-  SOURCES clock_keeper.cc discover.cc probe.cc
+  SOURCES clock_keeper.cc diagnosis.cc discover.cc probe.cc
           vulkan/capabilities.cc vulkan/command_buffer.cc vulkan/context.cc
           vulkan/device.cc vulkan/frame.cc vulkan/instance.cc vulkan/memory.cc
           vulkan/pipeline.cc vulkan/queues.cc vulkan/recordings.cc vulkan/script.cc

@@ -1,6 +1,7 @@
 #include "backends/discover.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "absl/log/log.h"
@@ -107,17 +108,16 @@ class Search {
 
   absl::Status FindVulkan() {
     KILN_ASSIGN_OR_RETURN(const std::vector<Candidate> installed, List(""));
+    bool nvidia = false;
     for (const Candidate& candidate : installed) {
-      if (candidate.capabilities.info.gpu) Open(candidate);
+      if (!candidate.capabilities.info.gpu) continue;
+      const size_t before = vulkan_.size();
+      Open(candidate);
+      nvidia |=
+          vulkan_.size() > before && candidate.capabilities.vendor_id == vulkan::kNvidiaVendorId;
     }
     const bool gpu = !vulkan_.empty();
-    if (std::ranges::none_of(installed, [](const Candidate& candidate) {
-          return candidate.capabilities.vendor_id == vulkan::kNvidiaVendorId;
-        })) {
-      if (std::string cause = DiagnoseNvidia(); !cause.empty()) {
-        reasons_.insert(reasons_.begin(), std::move(cause));
-      }
-    }
+    Diagnose(gpu, nvidia);
     if (const auto lavapipe = BundledFile("libvulkan_lvp.so"); !gpu && !lavapipe.empty()) {
       KILN_ASSIGN_OR_RETURN(const std::vector<Candidate> bundled, List(lavapipe));
       for (const Candidate& candidate : bundled) Open(candidate);
@@ -126,6 +126,16 @@ class Search {
       if (!candidate.capabilities.info.gpu) Open(candidate);
     }
     return absl::OkStatus();
+  }
+
+  // The arguments say whether any GPU, and any of NVIDIA's, can be used.
+  void Diagnose(bool gpu, bool nvidia) {
+    if (auto card = nvidia ? std::nullopt : DiagnoseNvidia()) {
+      found_.unusable.push_back(*std::move(card));
+    }
+    if (!gpu) std::ranges::move(DiagnoseMesa(), std::back_inserter(found_.unusable));
+    std::ranges::transform(found_.unusable, std::inserter(reasons_, reasons_.begin()),
+                           &Diagnosis::Summary);
   }
 
   absl::Status ArrangeAll() {

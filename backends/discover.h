@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backends/device.h"
+#include "backends/diagnosis.h"
 
 namespace kiln::backend {
 
@@ -34,6 +35,9 @@ struct Discovery {
   std::vector<std::unique_ptr<Device>> devices;
   // If the first is no GPU: why, with the likely cause where a card is present but unusable.
   std::string note;
+  // The GPUs that the machine has and Vulkan cannot use. Beside one that works, only NVIDIA's
+  // count: the other may be a processor's own, which nobody meant to compute on.
+  std::vector<Diagnosis> unusable;
   // Opens anew a device that has been lost, with the same name and budget.
   Reopen reopen;
 };

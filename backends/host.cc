@@ -1,7 +1,6 @@
 #include "backends/host.h"
 
 #include <dlfcn.h>
-#include <glob.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -11,57 +10,13 @@
 #include <system_error>
 #include <vector>
 
-#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 
 namespace kiln::backend {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string FirstWord(const fs::path& file) {
-  std::string word;
-  std::ifstream(file) >> word;
-  return word;
-}
-
-std::vector<fs::path> Glob(const fs::path& pattern) {
-  glob_t found{};
-  glob(pattern.c_str(), 0, nullptr, &found);  // NOLINT(concurrency-mt-unsafe): no GLOB_TILDE.
-  std::vector<fs::path> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-  globfree(&found);
-  return paths;
-}
-
-bool IsNvidiaCard(const fs::path& pci_device) {
-  return FirstWord(pci_device / "vendor") == "0x10de" &&
-         FirstWord(pci_device / "class").starts_with("0x03");
-}
-
-std::string NvidiaCause(const fs::path& root, absl::FunctionRef<std::string(const char*)> load) {
-  const fs::path control = root / "dev/nvidiactl";
-  if (Glob(control).empty()) {
-    return "/dev/nvidiactl is missing: load NVIDIA's kernel driver, or give the container the GPU";
-  }
-  if (access(control.c_str(), R_OK | W_OK) != 0) return "this user may not open /dev/nvidiactl";
-  if (!Glob(root / "proc/driver/nvidia/capabilities/gpu*/mig/gi*").empty()) {
-    return "it is in MIG mode, which has no Vulkan";
-  }
-  if (const std::string error = load("libGLX_nvidia.so.0"); !error.empty()) {
-    if (absl::StartsWith(error, "libGLX_nvidia")) {
-      return "its Vulkan driver, libGLX_nvidia.so.0, is missing: install NVIDIA's graphics "
-             "libraries, or in a container add `graphics` to NVIDIA_DRIVER_CAPABILITIES";
-    }
-    return absl::StrCat("its Vulkan driver needs a library that does not load (", error, ")");
-  }
-  if (!load("libEGL.so.1").empty()) {
-    return "its Vulkan driver needs libEGL.so.1: install libegl1 or libglvnd-egl";
-  }
-  return "its manifests were not found: set VK_DRIVER_FILES to the path of nvidia_icd.json, and "
-         "__EGL_VENDOR_LIBRARY_FILENAMES to that of 10_nvidia.json";
-}
 
 // The folders of this process's cgroups that have that controller, and of their ancestors, whose
 // limits hold too. A container sees its own group at the top.
@@ -83,6 +38,12 @@ std::vector<fs::path> ControlGroups(const fs::path& root, std::string_view contr
 }
 
 }  // namespace
+
+std::string FirstWord(const fs::path& file) {
+  std::string word;
+  std::ifstream(file) >> word;
+  return word;
+}
 
 int64_t HostMemoryBytes(const fs::path& root) {
   int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
@@ -126,13 +87,6 @@ std::string LibraryError(const char* name) {
   return "";
 }
 
-std::string DiagnoseNvidia(const fs::path& root, absl::FunctionRef<std::string(const char*)> load) {
-  if (Glob(root / "dev/nvidiactl").empty() &&
-      std::ranges::none_of(Glob(root / "sys/bus/pci/devices/*"), IsNvidiaCard)) {
-    return "";
-  }
-  return absl::StrCat("an NVIDIA card is present but unusable, most likely because ",
-                      NvidiaCause(root, load));
-}
+bool MayOpen(const fs::path& node) { return access(node.c_str(), R_OK | W_OK) == 0; }
 
 }  // namespace kiln::backend

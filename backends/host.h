@@ -5,9 +5,10 @@
 #include <filesystem>
 #include <string>
 
-#include "absl/functional/function_ref.h"
-
 namespace kiln::backend {
+
+// Empty if the file cannot be read.
+std::string FirstWord(const std::filesystem::path& file);
 
 // The size of the RAM, or the tightest limit of this process's cgroups if that is lower.
 int64_t HostMemoryBytes(const std::filesystem::path& root = "/");
@@ -21,8 +22,7 @@ std::filesystem::path BundledFile(const std::string& name);
 // Why a shared library does not load. Empty if it does.
 std::string LibraryError(const char* name);
 
-// The likely reason that Vulkan does not offer the machine's NVIDIA card. Empty if it has none.
-std::string DiagnoseNvidia(const std::filesystem::path& root = "/",
-                           absl::FunctionRef<std::string(const char*)> load = LibraryError);
+// Whether this process may read and write it. For a device, that takes its cgroup's leave too.
+bool MayOpen(const std::filesystem::path& node);
 
 }  // namespace kiln::backend

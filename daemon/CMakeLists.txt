@@ -45,7 +45,7 @@ target_compile_options(kiln_health PRIVATE -w)
 kiln_precompile(kiln_health proto)
 
 kiln_library(kiln_daemon PRECOMPILE proto
-  SOURCES config.cc main.cc reload.cc service_manager.cc
+  SOURCES config.cc doctor.cc main.cc reload.cc service_manager.cc
   LINK kiln_config_file kiln_rpc CLI11::CLI11)
 
 add_executable(kilnd kilnd.cc)

@@ -141,6 +141,8 @@ absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& arguments) {
                  "Offer only these, as in cpu,vulkan:0; the first is default");
   app.add_option("--cpu-lanes", cpu_lanes, "The subgroup size of the device cpu: 4, 8, 16 or auto");
   app.add_flag("--require-gpu", config.require_gpu, "Fail to start if there is no usable GPU");
+  app.add_flag("--require-gpu-if-present", config.require_gpu_if_present,
+               "Fail to start if the machine has a GPU that cannot be used");
   app.add_option("--memory-limit", memory_limit, "Lower each device's budget, as in 8GiB");
   app.add_option("--cache-dir", config.cache_directory,
                  "Where programs and tuning results are kept");
@@ -157,6 +159,7 @@ absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& arguments) {
                                                   {{"-", "_"}}));
   }
   app.add_flag("--check-config", config.only_check, "Check the settings and their files, and end");
+  app.add_flag("--doctor", config.doctor, "Say why a GPU is not used, try each device, and end");
   app.set_version_flag("--version", "kilnd " KILN_VERSION);
 
   std::map<std::string, std::string> places;
@@ -167,6 +170,8 @@ absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& arguments) {
     const Access& access = config.access;
     config.listen =
         listen.starts_with("unix:") ? Address{.host = listen} : ParseAddress("--listen", listen);
+    // The doctor listens nowhere, and must run in a container that has no credentials yet.
+    insecure = insecure || config.doctor;
     CheckExposure("--listen", config.listen, "credentials", access.required, access.tls.has_value(),
                   insecure, config);
     if (metrics_listen != "off") {

@@ -33,6 +33,7 @@ struct Config {
   std::vector<std::string> devices;
   int cpu_lanes = 0;
   bool require_gpu = false;
+  bool require_gpu_if_present = false;
   bool validate = false;
   bool exit_with_stdin = false;
   std::string cache_directory;
@@ -51,6 +52,7 @@ struct Config {
   // The config file, if there is one.
   std::string file;
   bool only_check = false;
+  bool doctor = false;
   // What is allowed, but may not be meant.
   std::vector<std::string> warnings;
   // The command line, and the text of each flag, wherever it came from.

@@ -16,11 +16,14 @@
 #include <thread>
 #include <utility>
 
+#include "absl/log/globals.h"
 #include "absl/log/log.h"
+#include "absl/strings/str_cat.h"
 #include "backends/clock_keeper.h"
 #include "backends/discover.h"
 #include "common/status.h"
 #include "daemon/config.h"
+#include "daemon/doctor.h"
 #include "daemon/log.h"
 #include "daemon/metrics.h"
 #include "daemon/reload.h"
@@ -109,20 +112,31 @@ void DisableDriversCaches() {
   // NOLINTEND(concurrency-mt-unsafe)
 }
 
-absl::StatusOr<backend::Discovery> OpenDevices(const Config& config, DiscoverFunction discover) {
-  KILN_ASSIGN_OR_RETURN(
-      backend::Discovery discovery,
-      discover({.devices = config.devices,
-                .cpu_lanes = config.cpu_lanes,
-                .validate = config.validate,
-                .memory_limit_bytes = config.memory_limit_bytes,
-                .hold_clocks = config.hold_clocks,
-                .clock_holder = {"/proc/self/exe", std::string(kClockHolderWord)}}));
-  const backend::DeviceInfo& first = discovery.devices.front()->info();
-  if (!first.gpu && config.require_gpu) {
-    return absl::FailedPreconditionError("--require-gpu: there is no usable GPU: " +
-                                         discovery.note);
+backend::DiscoverOptions WhatToOpen(const Config& config) {
+  return {.devices = config.devices,
+          .cpu_lanes = config.cpu_lanes,
+          .validate = config.validate,
+          .memory_limit_bytes = config.memory_limit_bytes,
+          .hold_clocks = config.hold_clocks,
+          .clock_holder = {"/proc/self/exe", std::string(kClockHolderWord)}};
+}
+
+absl::Status RequireGpu(const Config& config, const backend::Discovery& discovery) {
+  if (config.require_gpu && !discovery.devices.front()->info().gpu) {
+    return absl::FailedPreconditionError("--require-gpu: " + discovery.note);
   }
+  if (config.require_gpu_if_present && !discovery.unusable.empty()) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "--require-gpu-if-present: ", discovery.unusable.front().Summary(),
+        ". `kilnd --doctor` says more. To serve without it, set require_gpu_if_present to false"));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<backend::Discovery> OpenDevices(const Config& config, DiscoverFunction discover) {
+  KILN_ASSIGN_OR_RETURN(backend::Discovery discovery, discover(WhatToOpen(config)));
+  KILN_RETURN_IF_ERROR(RequireGpu(config, discovery));
+  const backend::DeviceInfo& first = discovery.devices.front()->info();
   for (const auto& device : discovery.devices) {
     const backend::DeviceInfo& info = device->info();
     LOG(INFO) << info.name << ": " << info.model << ", " << info.driver << ", "
@@ -143,6 +157,17 @@ int RunClockHolder(const std::string& uuid) {
                "them may be slow: "
             << status.message() << '\n';
   return 1;
+}
+
+absl::Status RunDoctor(const Config& config, DiscoverFunction discover) {
+  StartLog(config.log_format);
+  absl::SetMinLogLevel(absl::LogSeverityAtLeast::kWarning);
+  backend::DiscoverOptions options = WhatToOpen(config);
+  options.hold_clocks = {};
+  KILN_ASSIGN_OR_RETURN(backend::Discovery discovery, discover(options));
+  const absl::Status required = RequireGpu(config, discovery);
+  KILN_RETURN_IF_ERROR(Examine(std::move(discovery), config.validate, std::cout));
+  return required;
 }
 
 absl::Status Serve(const Config& config, DiscoverFunction discover) {
@@ -210,7 +235,8 @@ int Main(int argc, char** argv, DiscoverFunction discover) {
     }
     const auto config = ReadConfig(argc, argv);
     if (const int* exit_status = std::get_if<int>(&config)) return *exit_status;
-    status = Serve(std::get<Config>(config), discover);
+    const auto& given = std::get<Config>(config);
+    status = given.doctor ? RunDoctor(given, discover) : Serve(given, discover);
   } catch (...) {
     status = CurrentException();
   }

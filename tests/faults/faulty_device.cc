@@ -65,6 +65,9 @@ class FaultyDevice final : public backend::Device {
                                outcome = {.status = std::move(status),
                                           .seconds = std::vector(outcome.seconds.size(), 0.0)};
                              }
+                             if (!outcome.downloads.empty() && orders_.Take("corrupt")) {
+                               outcome.downloads.back().back() ^= 1;
+                             }
                              std::move(done)(std::move(outcome));
                            });
   }

@@ -6,6 +6,7 @@
 //   lose-allocating   it is lost at its next allocation
 //   lose-loading      it is lost as its next program is loaded
 //   exhaust           its next allocation finds no memory
+//   corrupt           a bit of its next download is flipped
 //   hang-loading      loading a program takes until the file is removed
 //   hang-finishing    so does finishing a batch
 //   hang-opening      so does reopening the device
