@@ -24,6 +24,8 @@ namespace {
 constexpr std::chrono::seconds kCleanupTimeout{2};
 // Nobody comes back for the arrays of a client that was killed; but this outlasts a short outage.
 constexpr std::chrono::seconds kOwnLease = std::chrono::minutes(5);
+// With half of a proxy's daemons down, one client in 65,536 finds no name that works.
+constexpr int kNamesToTry = 16;
 
 // Empty unless the daemon itself made the error.
 std::string ReasonOf(const grpc::Status& status) {
@@ -44,10 +46,14 @@ Error ErrorOfStatus(const grpc::Status& status, std::string_view address) {
   if (std::string reason = ReasonOf(status); !reason.empty()) {
     return {code, std::move(reason), status.error_message()};
   }
-  if (code == Code::kUnavailable) {
-    return {code, "CONNECTION_LOST",
+  // A proxy that has begun to pass on an answer has no other way to say that the daemon has gone.
+  const bool reset =
+      code == Code::kInternal && absl::StrContains(status.error_message(), "RST_STREAM");
+  if (code == Code::kUnavailable || reset) {
+    return {Code::kUnavailable, "CONNECTION_LOST",
             absl::StrCat("lost the connection to the daemon at ", address, ": ",
-                         InnermostCause(status.error_message()))};
+                         reset ? "the call was cut off, as when a daemon stops behind a proxy"
+                               : InnermostCause(status.error_message()))};
   }
   std::string message = status.error_message();
   if (message.empty()) message = absl::StrCat("the daemon at ", address, " answered ", Name(code));
@@ -171,13 +177,11 @@ Connection::Connection(std::string_view address, const ClientOptions& options)
   RequireWorkspaceName(workspace_);
 
   const Limits limits(options.connect_timeout, options.stop);
-  Call call(*this, limits);
-  v1::ListDevicesResponse devices;
-  const grpc::Status status = call.compute().ListDevices(call.context(), {}, &devices);
+  const grpc::Status status = Greet(limits);
   if (!status.ok() && !options.stop.stop_requested() && ReasonOf(status).empty()) {
     dialer_.FailToReach(status, options.connect_timeout);
   }
-  call.Require(status);
+  if (!status.ok()) throw NoteFailure(status, kMainLane);
   if (options.workspace.empty()) return;
   opened_ = in_doubt_ = !options.create_workspace;
   try {
@@ -185,6 +189,20 @@ Connection::Connection(std::string_view address, const ClientOptions& options)
   } catch (const Error& error) {
     // It can still be closed. Any other call on it says that it is lost.
     if (error.reason() != "WORKSPACE_LOST") throw;
+  }
+}
+
+grpc::Status Connection::Greet(const Limits& limits) {
+  for (int names = options_.workspace.empty() ? kNamesToTry : 0;; --names) {
+    Call call(*this, limits);
+    if (names > 0) call.Name(workspace_);
+    v1::ListDevicesResponse devices;
+    grpc::Status status = call.compute().ListDevices(call.context(), {}, &devices);
+    if (names == 0 || status.error_code() != grpc::UNAVAILABLE ||
+        call.channel()->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_READY) {
+      return status;
+    }
+    workspace_ = UniqueWorkspaceName();
   }
 }
 

@@ -97,6 +97,9 @@ class Connection {
   // For all calls but large transfers.
   static constexpr int kMainLane = -1;
 
+  // The first call. Behind a proxy a workspace's name decides its daemon, so this gives the
+  // client's own workspace a name whose daemon is serving.
+  grpc::Status Greet(const Limits& limits);
   // Throws unless the workspace is there, or is gone and `may_be_gone`.
   void Probe(bool may_be_gone, const Limits& limits);
   std::shared_ptr<Stubs> Lane(int lane);
