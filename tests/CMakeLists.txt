@@ -18,6 +18,7 @@ endfunction()
 
 add_subdirectory(unit)
 add_subdirectory(conformance)
+add_subdirectory(deploy)
 add_subdirectory(faults)
 add_subdirectory(runtime)
 add_subdirectory(tsan)
