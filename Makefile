@@ -13,7 +13,8 @@ CTEST := ctest --output-on-failure --no-tests=error --timeout 900 --test-dir
 SANITIZED := ASAN_OPTIONS=detect_container_overflow=0:allow_user_poisoning=0 \
   LSAN_OPTIONS=suppressions=$(CURDIR)/tests/leaks.supp:print_suppressions=0
 
-.PHONY: all demo test test-full test-tsan fuzz lint format bench soak dist install clean toolchain lint-toolchain deploy-toolchain
+.PHONY: all demo test test-full test-tsan fuzz lint format bench soak dist install clean toolchain lint-toolchain deploy-toolchain \
+  kubernetes-toolchain
 # The targets share build folders, and Ninja uses every core already.
 .NOTPARALLEL:
 
@@ -28,7 +29,7 @@ test: toolchain deploy-toolchain
 	$(CTEST) build
 	python -m pytest -m 'not slow'
 
-test-full: test
+test-full: test kubernetes-toolchain
 	python -m pytest -m slow
 	$(call build,sanitize,build-sanitize,all tests)
 	$(SANITIZED) $(CTEST) build-sanitize
@@ -82,3 +83,6 @@ lint-toolchain:
 
 deploy-toolchain:
 	@tools/toolchain.sh deploy tools/environment-deploy.yml
+
+kubernetes-toolchain:
+	@tools/toolchain.sh kubernetes tools/environment-kubernetes.yml
