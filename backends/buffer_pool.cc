@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -16,21 +17,23 @@ namespace {
 // Slack cannot be had back, so all of it together must fit in what the budget leaves to the driver.
 constexpr int64_t kMaxSlackBytes = 128 << 20;
 
-// The devices that are not GPUs all draw on the host's RAM, and have one budget between them.
-struct HostBudget {
-  const int64_t bytes = HostMemoryBytes() / 2;
+}  // namespace
+
+struct BufferPool::SharedBudget {
+  // That of the host's RAM, if `card` is empty.
+  static SharedBudget& Of(std::string_view card) {
+    static absl::NoDestructor<std::map<std::string, SharedBudget>> budgets;
+    static std::mutex finding;
+    const std::scoped_lock lock(finding);
+    return (*budgets)[std::string(card)];
+  }
+
+  std::atomic<int64_t> bytes = 0;
   std::atomic<int64_t> in_use = 0;
   // It comes before any pool's own.
   std::mutex mutex;
   std::vector<BufferPool*> pools;
 };
-
-HostBudget& SharedBudget() {
-  static absl::NoDestructor<HostBudget> budget;
-  return *budget;
-}
-
-}  // namespace
 
 class BufferPool::Loan final : public OrderedBuffer {
  public:
@@ -47,15 +50,23 @@ class BufferPool::Loan final : public OrderedBuffer {
   int64_t bytes_;
 };
 
-BufferPool::BufferPool(const DeviceInfo& info, Housekeeper& housekeeper, Supply supply)
-    : info_(info), housekeeper_(housekeeper), supply_(std::move(supply)) {
-  const std::scoped_lock lock(SharedBudget().mutex);
-  if (!info_.gpu) SharedBudget().pools.push_back(this);
+BufferPool::BufferPool(const DeviceInfo& info, Housekeeper& housekeeper, Supply supply,
+                       std::string_view card)
+    : info_(info),
+      housekeeper_(housekeeper),
+      supply_(std::move(supply)),
+      shared_(SharedBudget::Of(!info.gpu      ? ""
+                               : card.empty() ? std::string_view(info.uuid)
+                                              : card)) {
+  const std::scoped_lock lock(shared_.mutex);
+  const int64_t others = shared_.pools.empty() ? 0 : shared_.bytes.load();
+  shared_.bytes = info.gpu ? std::max(others, info.memory_bytes) : HostMemoryBytes() / 2;
+  shared_.pools.push_back(this);
 }
 
 BufferPool::~BufferPool() {
-  const std::scoped_lock lock(SharedBudget().mutex);
-  std::erase(SharedBudget().pools, this);
+  const std::scoped_lock lock(shared_.mutex);
+  std::erase(shared_.pools, this);
 }
 
 absl::StatusOr<std::shared_ptr<Buffer>> BufferPool::Allocate(int64_t bytes) {
@@ -78,7 +89,7 @@ absl::StatusOr<std::shared_ptr<Buffer>> BufferPool::Allocate(int64_t bytes) {
       return pooled_ > std::min(info_.memory_bytes - in_use_, info_.memory_bytes / 4);
     });
   }
-  if (!info_.gpu) MakeRoomOnHost();
+  MakeSharedRoom();
   auto block = WithRoom([&] { return supply_(padded); });
   if (!block.ok()) {
     Refund(padded);
@@ -95,31 +106,30 @@ absl::Status BufferPool::Charge(int64_t bytes) {
                                                      " of ", budget, " are free", remark));
   };
   if (padded > info_.memory_bytes - in_use_) return refuse(in_use_, info_.memory_bytes, "");
-  if (!info_.gpu) {
-    HostBudget& host = SharedBudget();
-    int64_t used = host.in_use;
-    do {
-      if (padded > host.bytes - used) {
-        return refuse(used, host.bytes, " for all the devices that run on the CPU");
-      }
-    } while (!host.in_use.compare_exchange_weak(used, used + padded));
-  }
+  const int64_t budget = shared_.bytes;
+  int64_t used = shared_.in_use;
+  do {
+    if (padded > budget - used) {
+      return refuse(used, budget,
+                    info_.gpu ? " for all the devices on its card"
+                              : " for all the devices that run on the CPU");
+    }
+  } while (!shared_.in_use.compare_exchange_weak(used, used + padded));
   in_use_ += padded;
   return absl::OkStatus();
 }
 
 void BufferPool::Refund(int64_t padded) {
-  if (!info_.gpu) SharedBudget().in_use -= padded;
+  shared_.in_use -= padded;
   in_use_ -= padded;
 }
 
-void BufferPool::MakeRoomOnHost() {
-  HostBudget& host = SharedBudget();
-  const std::scoped_lock lock(host.mutex);
-  int64_t taken = host.in_use;
-  for (const BufferPool* pool : host.pools) taken += pool->pooled();
-  if (taken <= host.bytes) return;
-  for (BufferPool* pool : host.pools) pool->Trim(Clock::time_point::max());
+void BufferPool::MakeSharedRoom() {
+  const std::scoped_lock lock(shared_.mutex);
+  int64_t taken = shared_.in_use;
+  for (const BufferPool* pool : shared_.pools) taken += pool->pooled();
+  if (taken <= shared_.bytes) return;
+  for (BufferPool* pool : shared_.pools) pool->Trim(Clock::time_point::max());
 }
 
 void BufferPool::Trim(Clock::time_point before) {

@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <string_view>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/functional/function_ref.h"
@@ -53,8 +54,11 @@ class BufferPool {
   // Is given a padded size, and is called by one thread at a time.
   using Supply = absl::AnyInvocable<absl::StatusOr<std::unique_ptr<Block>>(int64_t bytes)>;
 
-  // `housekeeper` is told when the pool has something to Trim. `info.gpu` must be final.
-  BufferPool(const DeviceInfo& info, Housekeeper& housekeeper, Supply supply);
+  // `housekeeper` is told when the pool has something to Trim. `info` must be final. Devices that
+  // draw on the same memory have one budget between them: all that are not GPUs, and those on one
+  // `card`, which is the UUID of its Vulkan device if that is not this one's.
+  BufferPool(const DeviceInfo& info, Housekeeper& housekeeper, Supply supply,
+             std::string_view card = {});
   BufferPool(const BufferPool&) = delete;
   BufferPool& operator=(const BufferPool&) = delete;
   ~BufferPool();
@@ -82,6 +86,7 @@ class BufferPool {
 
  private:
   class Loan;
+  struct SharedBudget;
   struct Spare;
   using SparesBySize = std::multimap<int64_t, std::list<Spare>::iterator>;
   struct Spare {
@@ -95,8 +100,8 @@ class BufferPool {
 
   void TakeBack(std::unique_ptr<Block> block, const Buffer& buffer);
   void Refund(int64_t padded);
-  // Empties the pools of the devices that share the host's RAM, if they take more than their share.
-  static void MakeRoomOnHost();
+  // Empties the pools of all that share the budget, if they take more than it.
+  void MakeSharedRoom();
   // Frees the oldest spare for as long as `unwanted` says so. Needs `driver_mutex_`.
   void Evict(absl::FunctionRef<bool(const Spare&)> unwanted);
   // These need `mutex_`. LendFitting gives null if nothing fits.
@@ -107,6 +112,7 @@ class BufferPool {
   const DeviceInfo& info_;
   Housekeeper& housekeeper_;
   Supply supply_;
+  SharedBudget& shared_;
 
   // Held while the driver allocates or frees, so that memory which has left the pool is never
   // missing from the driver too. It comes before `mutex_`.

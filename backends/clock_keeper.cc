@@ -73,6 +73,13 @@ bool ClockKeeper::Tidy(Clock::time_point now) {
   return false;
 }
 
+std::unique_ptr<ClockKeeper> KeeperOf(const std::string& uuid, const DiscoverOptions& options) {
+  if (options.hold_clocks.count() == 0) return nullptr;
+  std::vector<std::string> command = options.clock_holder;
+  command.push_back(uuid);
+  return std::make_unique<ClockKeeper>(std::move(command), options.hold_clocks);
+}
+
 absl::Status HoldClocks(const std::string& uuid) {
   // NOLINTBEGIN(concurrency-mt-unsafe): the process has one thread.
   // CUDA then sets up this card alone, as its device 0.

@@ -6,12 +6,14 @@
 #include <sys/types.h>
 
 #include <chrono>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "backends/discover.h"
 
 namespace kiln::backend {
 
@@ -43,6 +45,9 @@ class ClockKeeper {
   pid_t process_ = -1;
   int input_ = -1;
 };
+
+// For the NVIDIA card with that UUID. Null if the options turn it off.
+std::unique_ptr<ClockKeeper> KeeperOf(const std::string& uuid, const DiscoverOptions& options);
 
 // What that process does: holds a CUDA context on the card until standard input closes.
 absl::Status HoldClocks(const std::string& uuid);

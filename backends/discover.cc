@@ -13,6 +13,7 @@
 #include "backends/vulkan/capabilities.h"
 #include "backends/vulkan/device.h"
 #include "backends/vulkan/instance.h"
+#include "backends/webgpu/device.h"
 #include "common/status.h"
 #include "kiln/options.h"
 
@@ -36,9 +37,17 @@ class Search {
  public:
   explicit Search(const DiscoverOptions& options) : options_(options) {}
 
+  void Prepare() const {
+#if KILN_WEBGPU
+    if (MayWantWebGpu()) webgpu::LoadBundledDriver();
+#endif
+  }
+
   absl::StatusOr<Discovery> Run() && {
+    Prepare();
     FindCpu();
     if (MayWant("vulkan:")) KILN_RETURN_IF_ERROR(FindVulkan());
+    if (MayWantWebGpu()) KILN_RETURN_IF_ERROR(FindWebGpu());
     KILN_RETURN_IF_ERROR(options_.devices.empty() ? ArrangeAll() : ArrangeAsNamed());
     found_.reopen = [options = options_](const DeviceInfo& lost) {
       return Search(options).Reopen(lost);
@@ -50,6 +59,16 @@ class Search {
   absl::StatusOr<std::unique_ptr<Device>> Reopen(const DeviceInfo& lost) && {
 #if KILN_CPU
     if (lost.target.language == ir::Language::kLlvm) return cpu::OpenDevice(lost);
+#endif
+#if KILN_WEBGPU
+    if (lost.target.language == ir::Language::kWgsl) {
+      for (webgpu::Adapter& adapter : ListAdapters()) {
+        if (!SameDevice(adapter.info, lost)) continue;
+        adapter.info.memory_bytes = lost.memory_bytes;
+        return webgpu::OpenDevice(adapter, lost.name, options_);
+      }
+      return absl::UnavailableError("wgpu does not offer it now");
+    }
 #endif
     std::vector<std::filesystem::path> drivers = {""};
     if (auto lavapipe = BundledFile("libvulkan_lvp.so"); !lost.gpu && !lavapipe.empty()) {
@@ -74,8 +93,13 @@ class Search {
   bool MayWant(std::string_view prefix) const {
     return options_.devices.empty() ||
            std::ranges::any_of(options_.devices, [&](const std::string& name) {
-             return name.starts_with(prefix) || (!IsOpen(name) && !absl::StrContains(name, ':'));
+             return name.starts_with(prefix) ||
+                    (!IsOpen(name) && name != "cpu" && !absl::StrContains(name, ':'));
            });
+  }
+
+  bool MayWantWebGpu() const {
+    return options_.devices.empty() ? options_.webgpu : MayWant("webgpu:");
   }
 
   bool IsOpen(std::string_view name) const {
@@ -137,6 +161,49 @@ class Search {
     std::ranges::transform(found_.unusable, std::inserter(reasons_, reasons_.begin()),
                            &Diagnosis::Summary);
   }
+
+#if KILN_WEBGPU
+  absl::Status FindWebGpu() {
+    // What is wrong with these devices does not explain a missing GPU.
+    std::vector<std::string> earlier = std::exchange(reasons_, {});
+    std::vector<DeviceInfo> numbered;
+    for (const webgpu::Adapter& adapter : ListAdapters()) {
+      if (std::ranges::any_of(numbered,
+                              [&](const auto& other) { return SameDevice(other, adapter.info); })) {
+        continue;
+      }
+      DeviceInfo info = adapter.info;
+      info.name = absl::StrCat("webgpu:", numbered.size());
+      if (Offer(info, [&] { return webgpu::OpenDevice(adapter, info.name, options_); })) {
+        numbered.push_back(std::move(info));
+      }
+    }
+    if (numbered.empty()) reasons_.emplace_back("wgpu has no usable device");
+    if (options_.devices.empty()) {
+      LOG_IF(WARNING, !reasons_.empty()) << "--webgpu: " << absl::StrJoin(reasons_, "; ");
+      reasons_.clear();
+    }
+    reasons_.insert(reasons_.begin(), earlier.begin(), earlier.end());
+    return absl::OkStatus();
+  }
+
+  std::vector<webgpu::Adapter> ListAdapters() const {
+    return webgpu::FindAdapters([&](const std::filesystem::path& driver) {
+      std::vector<DeviceInfo> devices;
+      if (const auto candidates = Search(options_).List(driver); candidates.ok()) {
+        for (const Candidate& candidate : *candidates)
+          devices.push_back(candidate.capabilities.info);
+      }
+      return devices;
+    });
+  }
+#else
+  absl::Status FindWebGpu() {
+    reasons_.emplace_back("this kilnd was built without the webgpu devices (KILN_WEBGPU=OFF)");
+    if (!options_.webgpu) return absl::OkStatus();
+    return absl::FailedPreconditionError(absl::StrCat("--webgpu: ", reasons_.back()));
+  }
+#endif
 
   absl::Status ArrangeAll() {
     const std::string why =
@@ -212,6 +279,8 @@ class Search {
 };
 
 }  // namespace
+
+void PrepareToDiscover(const DiscoverOptions& options) { Search(options).Prepare(); }
 
 absl::StatusOr<Discovery> Discover(const DiscoverOptions& options) { return Search(options).Run(); }
 

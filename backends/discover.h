@@ -11,11 +11,17 @@
 
 namespace kiln::backend {
 
+inline constexpr int64_t kDefaultLoopBudget = 4'000'000'000;
+
 struct DiscoverOptions {
   // Names or UUIDs. If there are any, only those devices are opened, and they come in this order.
   std::vector<std::string> devices;
   // The size of `cpu`'s subgroups: 4, 8 or 16. Zero is what the processor's vectors hold.
   int cpu_lanes = 0;
+  // Offer each Vulkan device as `webgpu:N` too. Naming one in `devices` does as much for that one.
+  bool webgpu = false;
+  // About how many instructions one thread's loops may run there. Above zero.
+  int64_t loop_budget = kDefaultLoopBudget;
   // Run under Vulkan's validation layers, synchronisation included. Any message from them is
   // logged and aborts the process.
   bool validate = false;
@@ -31,7 +37,7 @@ struct Discovery {
   using Reopen = std::function<absl::StatusOr<std::unique_ptr<Device>>(const DeviceInfo& lost)>;
 
   // The first is the default. Unless the options say otherwise, GPUs come first, then `cpu`, then
-  // Vulkan's software drivers.
+  // Vulkan's software drivers, then WebGPU's devices.
   std::vector<std::unique_ptr<Device>> devices;
   // If the first is no GPU: why, with the likely cause where a card is present but unusable.
   std::string note;
@@ -41,6 +47,9 @@ struct Discovery {
   // Opens anew a device that has been lost, with the same name and budget.
   Reopen reopen;
 };
+
+// The part of Discover that touches the environment. A program calls it before it starts a thread.
+void PrepareToDiscover(const DiscoverOptions& options);
 
 // Opens every usable device, and the bundled software driver where there is no GPU. Having no
 // device at all, or lacking one that the options name, is an error that says why.

@@ -49,6 +49,10 @@ absl::Status CheckLongLoops(Device& device) {
   program.spirv = {
 #include "backends/probe.comp.inc"
   };
+  program.source =
+#include "backends/probe.wgsl.inc"
+      ;
+  program.bindings = {{.slot = 0, .written = true}};
   KILN_ASSIGN_OR_RETURN(const std::shared_ptr<Pipeline> pipeline, device.Load(program, nullptr));
   KILN_ASSIGN_OR_RETURN(const uint32_t count, RunCounter(device, pipeline, kTrips, std::nullopt));
   if (count == kTrips) return absl::OkStatus();

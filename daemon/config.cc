@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "backends/discover.h"
 #include "common/credentials.h"
 #include "daemon/config_file.h"
 #include "daemon/errors.h"
@@ -56,6 +57,15 @@ int ParseLanes(const std::string& text) {
   if (text == "auto") return 0;
   if (text == "4" || text == "8" || text == "16") return std::stoi(text);
   throw CLI::ValidationError("--cpu-lanes", absl::StrCat("expected 4, 8, 16 or auto, not ", text));
+}
+
+int64_t ParseLoopBudget(const std::string& text) {
+  double count = 0;
+  if (absl::SimpleAtod(text, &count) && count >= 1 && count <= 1e15)
+    return static_cast<int64_t>(count);
+  throw CLI::ValidationError(
+      "--webgpu-loop-budget",
+      absl::StrCat("expected a number of instructions from 1 to 1e15, as in 2e10, not ", text));
 }
 
 // `secret` is what callers there must show, if `guarded`.
@@ -123,6 +133,7 @@ absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& arguments) {
   std::string metrics_listen = "127.0.0.1:9450";
   std::string devices;
   std::string cpu_lanes = "auto";
+  std::string loop_budget = absl::StrCat(backend::kDefaultLoopBudget);
   std::string memory_limit;
   std::string cache_size = "1GiB";
   std::string hold_clocks = "60s";
@@ -140,6 +151,9 @@ absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& arguments) {
   app.add_option("--devices", devices,
                  "Offer only these, as in cpu,vulkan:0; the first is default");
   app.add_option("--cpu-lanes", cpu_lanes, "The subgroup size of the device cpu: 4, 8, 16 or auto");
+  app.add_flag("--webgpu", config.webgpu, "Offer each Vulkan device through WebGPU too");
+  app.add_option("--webgpu-loop-budget", loop_budget,
+                 "How many instructions a thread may run there");
   app.add_flag("--require-gpu", config.require_gpu, "Fail to start if there is no usable GPU");
   app.add_flag("--require-gpu-if-present", config.require_gpu_if_present,
                "Fail to start if the machine has a GPU that cannot be used");
@@ -185,6 +199,7 @@ absl::StatusOr<Config> ParseConfig(const std::vector<std::string>& arguments) {
     config.log_format = log_format == "json" ? LogFormat::kJson : LogFormat::kText;
     config.devices = ParseDevices(devices);
     config.cpu_lanes = ParseLanes(cpu_lanes);
+    config.loop_budget = ParseLoopBudget(loop_budget);
     if (!memory_limit.empty())
       config.memory_limit_bytes = ParseSize("--memory-limit", memory_limit);
     config.cache_bytes = ParseSize("--cache-size", cache_size);

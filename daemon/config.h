@@ -32,6 +32,8 @@ struct Config {
   std::optional<Address> metrics_listen;
   std::vector<std::string> devices;
   int cpu_lanes = 0;
+  bool webgpu = false;
+  int64_t loop_budget = 0;
   bool require_gpu = false;
   bool require_gpu_if_present = false;
   bool validate = false;

@@ -115,6 +115,8 @@ void DisableDriversCaches() {
 backend::DiscoverOptions WhatToOpen(const Config& config) {
   return {.devices = config.devices,
           .cpu_lanes = config.cpu_lanes,
+          .webgpu = config.webgpu,
+          .loop_budget = config.loop_budget,
           .validate = config.validate,
           .memory_limit_bytes = config.memory_limit_bytes,
           .hold_clocks = config.hold_clocks,
@@ -178,6 +180,7 @@ absl::Status Serve(const Config& config, DiscoverFunction discover) {
   for (const std::string& warning : config.warnings) LOG(WARNING) << warning;
   const int signals = WatchSignals();
   if (signals < 0) return absl::ErrnoToStatus(errno, "cannot watch for signals");
+  backend::PrepareToDiscover(WhatToOpen(config));
   std::future<absl::Status> warm = std::async(std::launch::async, WarmUpCompiler);
   KILN_ASSIGN_OR_RETURN(backend::Discovery discovery, OpenDevices(config, discover));
   KILN_RETURN_IF_ERROR(warm.get());

@@ -114,12 +114,7 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(std::shared_ptr<Instance> ins
       std::min(info.max_buffer_bytes, info.memory_bytes) / kBufferPadding * kBufferPadding;
   info.max_commands = kMaxCommands;
   info.max_transfer_bytes = kMaxTransferBytes;
-  std::unique_ptr<ClockKeeper> clocks;
-  if (capabilities.vendor_id == kNvidiaVendorId && options.hold_clocks.count() > 0) {
-    std::vector<std::string> command = options.clock_holder;
-    command.push_back(info.uuid);
-    clocks = std::make_unique<ClockKeeper>(std::move(command), options.hold_clocks);
-  }
+  auto clocks = capabilities.vendor_id == kNvidiaVendorId ? KeeperOf(info.uuid, options) : nullptr;
   auto device = std::make_unique<VulkanDevice>(std::move(instance), std::move(capabilities));
   KILN_RETURN_IF_ERROR(device->Open(std::move(clocks)));
   return device;

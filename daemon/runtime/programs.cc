@@ -249,6 +249,9 @@ Cache<Program>::Result Programs::MakeProgram(const std::string& key, const ir::K
                                            {.revalidate = revalidate_}));
     // A driver remembers what it has compiled, and its speed would tell one tenant of another's.
     if (!program->code.spirv.empty()) codegen::AddNote(program->code.spirv, Hash(key));
+    if (device.info().target.language == ir::Language::kWgsl) {
+      absl::StrAppend(&program->code.source, "// ", Hash(key), "\n");
+    }
   }
   KILN_ASSIGN_OR_RETURN(program->pipeline, device.Load(program->code, &compiled));
   if (!program->from_disk) disk_.Store(key, codegen::Encode(program->code, compiled));

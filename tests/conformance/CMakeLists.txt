@@ -5,6 +5,13 @@ kiln_test(device_test
 if(KILN_CPU)
   target_sources(device_test PRIVATE cpu_test.cc)
 endif()
+if(KILN_WEBGPU)
+  target_sources(device_test PRIVATE webgpu_test.cc)
+  # So that it can make wgpu fail in earnest, with no harm to the device beneath.
+  target_link_options(device_test PRIVATE
+    LINKER:--wrap=wgpuDeviceCreateBuffer,--wrap=wgpuDeviceCreateShaderModule
+    LINKER:--wrap=wgpuDeviceGetQueue,--wrap=wgpuQueueSubmit)
+endif()
 foreach(shader atomics essentials floats tiles)
   kiln_shader(device_test tests/conformance/shaders/${shader}.comp)
 endforeach()

@@ -79,6 +79,27 @@ TEST_P(DeviceTest, CopiesAnyRange) {
   EXPECT_THAT(outcome.downloads, ElementsAre("1bcdef7"));
 }
 
+TEST_P(DeviceTest, LeavesTheBytesAroundARangeAlone) {
+  const std::string letters = "abcdefghijklmn";
+  const std::string blank(letters.size(), '.');
+  const BufferPtr from = Allocate(letters.size());
+  const BufferPtr to = Allocate(letters.size());
+  std::vector<Command> batch = {Upload{from, 0, absl::Cord(letters)}};
+  std::vector<std::string> expected;
+  for (int offset = 0; offset < 5; ++offset) {
+    for (int bytes = 1; bytes < 10; ++bytes) {
+      const std::string part = letters.substr(offset, bytes);
+      for (const Command& write : {Command(Upload{to, offset, absl::Cord(part)}),
+                                   Command(Copy{from, to, offset, bytes})}) {
+        batch.insert(batch.end(), {Upload{to, 0, absl::Cord(blank)}, write,
+                                   Download{to, 0, to->bytes()}, Download{to, offset, bytes}});
+        expected.insert(expected.end(), {std::string(blank).replace(offset, bytes, part), part});
+      }
+    }
+  }
+  EXPECT_EQ(Execute(std::move(batch)).downloads, expected);
+}
+
 TEST_P(DeviceTest, ReachesTheEndOfALargeBuffer) {
   const int64_t bytes =
       std::min<int64_t>(info().max_buffer_bytes, info().gpu ? 5LL << 30 : 64LL << 20);

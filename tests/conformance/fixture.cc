@@ -65,8 +65,10 @@ ir::Kernel KernelOf(const std::string& source, const ir::Target& target) {
 INSTANTIATE_TEST_SUITE_P(Every, DeviceTest, DevicesCalled(""), TestName);
 INSTANTIATE_TEST_SUITE_P(Every, VulkanTest, DevicesCalled("vulkan:"), TestName);
 INSTANTIATE_TEST_SUITE_P(Every, CpuTest, DevicesCalled("cpu"), TestName);
+INSTANTIATE_TEST_SUITE_P(Every, WebGpuTest, DevicesCalled("webgpu:"), TestName);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(VulkanTest);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(CpuTest);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(WebGpuTest);
 
 DiscoverOptions TestOptions() {
   // NOLINTBEGIN(concurrency-mt-unsafe): nothing sets them.

@@ -108,5 +108,6 @@ class DeviceTest : public testing::TestWithParam<std::string> {
 // The same, for one kind of device.
 class VulkanTest : public DeviceTest {};
 class CpuTest : public DeviceTest {};
+class WebGpuTest : public DeviceTest {};
 
 }  // namespace kiln::backend
