@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import socket
 import subprocess
 import time
 import urllib.error
@@ -13,6 +12,7 @@ import urllib.request
 import pytest
 import yaml
 from harness import PATIENCE, ROOT, wait_until
+from proxy import free_port
 
 RULES = ROOT / "deploy/prometheus/alerts.yml"
 MANUAL = (ROOT / "docs/metrics.md").read_text()
@@ -29,8 +29,7 @@ OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+    return f"127.0.0.1:{free_port()}"
 
 
 def interpolate(query, window=60, **chosen):
