@@ -62,6 +62,17 @@ function(write_symbol_table table libraries)
   file(WRITE "${table}" "${text}")
 endfunction()
 
+# conda writes the environment's folder into its libraries, and Vulkan's loader and OpenSSL look there
+# for drivers and settings. On another machine, anyone may be able to make a folder of that name.
+function(forget_toolchain files)
+  string(LENGTH "${kiln_toolchain}" length)
+  string(REPEAT "/" ${length} padding)
+  string(SUBSTRING "/nonexistent${padding}" 0 ${length} nowhere)
+  string(REGEX REPLACE "[].*^$|[\\]" "\\\\\\0" pattern "${kiln_toolchain}")
+  execute_process(COMMAND env LC_ALL=C sed -i "s|${pattern}|${nowhere}|g" ${files}
+                  COMMAND_ERROR_IS_FATAL ANY)
+endfunction()
+
 find_libraries(all EXECUTABLES ${kiln_programs} LIBRARIES "${kiln_library}" MODULES ${kiln_jit})
 # A program that links libkiln may have its own protobuf, gRPC or OpenSSL, and the loader would mix
 # the two by the names of files and symbols. So all that libkiln loads gets new ones, but for the C++
@@ -92,6 +103,7 @@ foreach(name IN LISTS all)
        DESTINATION "${CMAKE_INSTALL_PREFIX}/lib/kiln")
   list(APPEND bundled "${root}/lib/kiln/${name}")
 endforeach()
+forget_toolchain("${bundled}")
 # Before patchelf, as strip can damage what that has moved.
 if(CMAKE_INSTALL_DO_STRIP)
   list(TRANSFORM runtime PREPEND "${root}/lib/kiln/runtime/" OUTPUT_VARIABLE files)

@@ -7,7 +7,8 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from harness import BIN, PATIENCE, ROOT
+from harness import PATIENCE, ROOT
+from packing import pack
 
 pytestmark = pytest.mark.slow
 
@@ -17,12 +18,8 @@ LAVAPIPE = ROOT / ".toolchain/lavapipe/share/vulkan/icd.d/lvp_icd.x86_64.json"
 
 @pytest.fixture(scope="module")
 def tree(tmp_path_factory):
-    packed, unpacked = tmp_path_factory.mktemp("packed"), tmp_path_factory.mktemp("unpacked")
-    config = BIN.parent / "CPackConfig.cmake"
-    quickly = "CPACK_ARCHIVE_COMPRESSION_LEVEL=1"
-    subprocess.run(["cpack", "--config", config, "-B", packed, "-D", quickly], check=True)
-    (tarball,) = packed.glob("kiln-*.tar.xz")
-    with tarfile.open(tarball) as archive:
+    unpacked = tmp_path_factory.mktemp("unpacked")
+    with tarfile.open(pack("TXZ", tmp_path_factory)) as archive:
         archive.extractall(unpacked, filter="data")
     (top,) = unpacked.iterdir()
     return top.rename(unpacked / "moved here")
@@ -65,6 +62,13 @@ def test_no_rpath_leads_out_of_the_tree(tree):
     for file in [*tree.glob("bin/*"), *tree.glob("lib/**/*.so*")]:
         for folder in filter(None, output("patchelf", "--print-rpath", file).strip().split(":")):
             assert folder.startswith("$ORIGIN"), file
+
+
+def test_no_library_looks_for_drivers_or_settings_in_the_toolchain(tree):
+    toolchain = bytes((ROOT / ".toolchain/build").resolve())
+    for file in tree.glob("lib/kiln/*.so*"):
+        for folder in b"/etc", b"/ssl", b"/lib/ossl-modules":
+            assert toolchain + folder not in file.read_bytes(), file
 
 
 def test_runs_a_job_given_a_driver(tree):
