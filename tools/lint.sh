@@ -12,7 +12,7 @@ sources() {
 mapfile -t cxx < <(sources -name '*.cc' -o -name '*.h')
 mapfile -t python < <(sources -name '*.py')
 mapfile -t typed < <(sources -name '*.py' -not -path './tests/*')
-mapfile -t shell < <(sources -name '*.sh')
+mapfile -t shell < <(sources -name '*.sh' -o -path './deploy/debian/p*')
 
 if [[ ${1:-} == --format ]]; then
   clang-format -i "${cxx[@]}"
