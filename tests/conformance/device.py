@@ -1,5 +1,6 @@
 """Runs one program on a device and in the reference interpreter, and compares what they did."""
 
+import contextlib
 import copy
 import functools
 import math
@@ -8,12 +9,14 @@ import subprocess
 
 import grpc
 import pytest
-from harness import BIN, array_pb2, error_info, ir_pb2, pb
+from harness import BIN, array_pb2, error_info, fails, ir_pb2, pb
 from reference import scalars
 from reference.arrays import Array
 from reference.interpreter import Fault, Interpreter
 
 CHUNK = 1 << 20
+# The features that a device may lack, and what its refusal calls them.
+OPTIONAL = {"f64": "f64", "atomic_i64": "an atomic operation on 64 bits"}
 
 
 def list_devices(daemon):
@@ -54,6 +57,15 @@ class Device:
         # Each has M, N and K, the type of the factors and the type of the sum.
         found = (re.fullmatch(r"tile_(\d+)x(\d+)x(\d+)_(\w+)_(\w+)", f) for f in self.info.features)
         self.tiles = [(*map(int, m.groups()[:3]), *m.groups()[3:]) for m in found if m]
+        self.lacks = set(OPTIONAL) - set(self.info.features)
+        self.types = [dtype for dtype in scalars.TYPES if dtype not in self.lacks]
+
+    def refusing_unless(self, feature):
+        """If the device lacks the feature, requires the block to end in the refusal."""
+        if feature not in self.lacks:
+            return contextlib.nullcontext()
+        refusal = f" uses {OPTIONAL[feature]}, which {self.info.name} does not support"
+        return fails("UNIMPLEMENTED", ": line ", refusal)
 
     def workspace(self):
         return self.daemon.workspace(device=self.info.name)
@@ -84,6 +96,8 @@ class Device:
         try:
             found = self.run(source, arguments)
         except grpc.RpcError as error:
+            if error.code().name == "UNIMPLEMENTED":
+                raise
             assert to_fault(error) in faults, error.details()
             return None
         assert not faults, "the run should have failed"

@@ -33,14 +33,17 @@ class Scope:
 
 
 class Expressions:
-    def __init__(self, random):
+    def __init__(self, random, lacks):
         self.random = random
+        # The device's missing features.
+        self.lacks = lacks
         self.pick = random.choice
         # How often a subscript is guarded a little too weakly. Most programs never are.
         self.risk = self.pick([0, 0, 0, 0.1, 0.3])
         # By name, the result and parameter types of fns. An array's type is in a list.
         self.functions = {}
-        self.types = random.sample(INTEGERS, 3) + ["index", self.pick([*FLOATS, "f32", "bool"])]
+        others = [dtype for dtype in [*FLOATS, "f32", "bool"] if dtype not in lacks]
+        self.types = random.sample(INTEGERS, 3) + ["index", self.pick(others)]
 
     def chance(self, probability):
         return self.random.random() < probability

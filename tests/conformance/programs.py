@@ -13,7 +13,7 @@ import math
 from aggregates import Aggregates
 from expressions import Scope
 from reference.arrays import Array
-from reference.scalars import FLOATS, make
+from reference.scalars import FLOATS, make, size_of
 from statements import braces
 
 SHAPES = [(1,), (5,), (16,), (37,), (67,), (259,), (1, 9), (7, 1), (3, 16), (5, 7), (4, 20), (9, 3)]
@@ -22,8 +22,8 @@ THREADS = {1: [(7,), (32,), (64,)], 2: [(4, 8), (8, 8), (3, 5)], 3: [(2, 2, 8), 
 
 
 class Program(Aggregates):
-    def __init__(self, random, subgroup_size, tiles):
-        super().__init__(random)
+    def __init__(self, random, subgroup_size, tiles, lacks):
+        super().__init__(random, lacks)
         self.subgroup_size, self.tiles = subgroup_size, tiles
         self.arguments, self.parameters = {}, {}
         # Views that are not contiguous turn off the fastest paths, so some programs have none.
@@ -144,7 +144,9 @@ class Program(Aggregates):
         """Some that commute with one another."""
         if dtype == "bool":
             return self.pick("&|^")
-        families = [["min"], ["max"]] + [["+", "-"]] * (0 if dtype in ("f16", "bf16") else 3)
+        refused = size_of(dtype) == 8 and "atomic_i64" in self.lacks
+        families = [] if refused else [["min"], ["max"]]
+        families += [["+", "-"]] * (0 if dtype in ("f16", "bf16") else 3)
         return self.pick(families + ([] if dtype in FLOATS else ["&", "|", "^"]))
 
     def add_totals(self, scope):

@@ -15,8 +15,8 @@ def braces(head, lines):
 class Statements(Expressions):
     """Each method gives a list of lines, and adds what they declare to the scope."""
 
-    def __init__(self, random):
-        super().__init__(random)
+    def __init__(self, random, lacks):
+        super().__init__(random, lacks)
         self.serial = itertools.count()
         # Without loops and exits, a `parallel` loop is vectorised.
         self.straight = self.chance(0.4)

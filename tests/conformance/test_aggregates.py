@@ -105,6 +105,7 @@ def test_lengths_and_inverses(device, size, dtype):
         assert found[name].buffer == pytest.approx(wanted[name].buffer, rel=error, abs=error / 50)
 
 
+@pytest.mark.needs("f64")
 def test_vectors_of_literals_take_the_type_of_their_place(device):
     source = """
     const DOWN = vec(0, -9.8);

@@ -25,8 +25,12 @@ def evaluate(workspace, text, dtype, **operands):
     return workspace.run(source, **arrays)["r"].tolist()
 
 
-def test_a_round_trip_through_a_narrower_float_rounds(workspace):
+def test_a_round_trip_through_f16_rounds(workspace):
     assert evaluate(workspace, "f32(f16(x))", "f4", x=[1.0001, -2049]) == [1, -2048]
+
+
+@pytest.mark.needs("f64")
+def test_a_round_trip_through_f32_rounds(workspace):
     assert evaluate(workspace, "f64(f32(x))", "f8", x=[1 + 1e-9, -(2**24) - 1]) == [1, -(2**24)]
 
 
@@ -101,6 +105,7 @@ def test_pow_and_tanh_at_their_edges(workspace):
     assert evaluate(workspace, "tanh(a)", "f4", a=[100, -100]) == [1, -1]
 
 
+@pytest.mark.needs("f64")
 @pytest.mark.parametrize("text", ["atan2(a, 0.7)", "exp(a)", "log(a)", "sin(a)"])
 def test_f64_math_is_accurate_to_f64(workspace, text):
     values = [0.1, 2.5, 33.3]
@@ -203,13 +208,12 @@ def test_arithmetic_is_not_simplified(workspace):
     assert evaluate(workspace, "(x + 1e8) - 1e8", "f4", x=[1]) == [0]
 
 
-def test_every_width_of_float_in_a_kernel_keeps_nan(workspace):
-    source = """kernel main(a: mut [n]f16, b: mut [n]f32, c: mut [n]f64) {
+def test_every_width_of_float_in_a_kernel_keeps_nan(device, workspace):
+    source = """kernel main<T>(a: mut [n]f16, b: mut [n]f32, c: mut [n]T) {
       parallel i in 0..n { a[i] *= 0.0; b[i] *= 0.0; c[i] *= 0.0; }
     }"""
-    given = {
-        name: np.full(1, np.nan, f"f{size}") for name, size in {"a": 2, "b": 4, "c": 8}.items()
-    }
+    sizes = {"a": 2, "b": 4, "c": 8 if "f64" in device.types else 4}
+    given = {name: np.full(1, np.nan, f"f{size}") for name, size in sizes.items()}
     result = workspace.run(source, **given)
     assert [math.isnan(result[name][0]) for name in given] == [True] * 3
 
@@ -321,7 +325,11 @@ def check_sums(device):
 def test_reductions_and_matmul_at_each_subgroup_size(device, tmp_path, monkeypatch):
     """Only lavapipe lets its size be chosen."""
     check_sums(device)
-    for size in (4, 8, 16) if "llvmpipe" in device.info.model else ():
+    for size in (
+        (4, 8, 16)
+        if device.info.name.startswith("vulkan") and "llvmpipe" in device.info.model
+        else ()
+    ):
         monkeypatch.setenv("LP_NATIVE_VECTOR_WIDTH", str(32 * size))
         with Daemon(tmp_path) as daemon:
             resized = Device(daemon, device.info.name)

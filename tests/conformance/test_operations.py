@@ -63,10 +63,10 @@ def every_operation(dtype):
     return rows if dtype == "bool" else [*rows, row("clamp", dtype, "a", f"{dtype}(1)", "b")]
 
 
-def every_cast(dtype):
-    rows = [row(target, target, "a") for target in TYPES]
-    for target in NUMBERS:
-        if dtype != "bool" and scalars.size_of(target) == scalars.size_of(dtype):
+def every_cast(dtype, targets):
+    rows = [row(target, target, "a") for target in targets]
+    for target in targets:
+        if "bool" not in (dtype, target) and scalars.size_of(target) == scalars.size_of(dtype):
             # A NaN's bits are not specified.
             operand = "select(isnan(a), 1.0, a)" if dtype in FLOATS else "a"
             rows.append(row(f"bitcast<{target}>", target, operand))
@@ -161,7 +161,7 @@ def test_operations_that_the_host_has_a_part_in(device, route, dtype):
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("route", slow_but(["arrays", "launch", "graph"], "arrays", "graph"))
 def test_casts(device, route, dtype):
-    compare(device, dtype, every_cast(dtype), route, cast_values(dtype))
+    compare(device, dtype, every_cast(dtype, device.types), route, cast_values(dtype))
 
 
 @pytest.mark.parametrize("dtype", slow_but(NUMBERS, "i32", "f32"))
@@ -239,7 +239,7 @@ def test_widening_products(device, dtype):
 def test_indices_of_known_range(device, route, dtype, widen):
     """What is known of the operands decides which operations are done in 32 bits."""
     prelude = "".join(f"let {name}2 = {widen.replace('#', name)}; " for name in "ab")
-    rows = every_operation("index") + every_cast("index")
+    rows = every_operation("index") + every_cast("index", device.types)
     rows += [row(name, "index", "(a & 0x7FFF_FFFF)", "b") for name in DIVISIONS]
     rows += [row(name, "index", "(a * b + a)", "(b - a)") for name in (">>", "/", "<", "min")]
     rows = [each._replace(text=re.sub(r"\b([ab])\b", r"\g<1>2", each.text)) for each in rows]

@@ -17,7 +17,8 @@ STEPS = 60_000
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_program(device, seed):
     for attempt in itertools.count():
-        program = Program(random.Random(f"{seed} {attempt}"), device.subgroup_size, device.tiles)
+        rng = random.Random(f"{seed} {attempt}")
+        program = Program(rng, device.subgroup_size, device.tiles, device.lacks)
         # pytest shows the output only if the test fails.
         listing = f"KILN_SEEDS={seed}..{seed + 1}\n{numbered(program.source)}"
         try:

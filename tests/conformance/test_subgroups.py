@@ -23,7 +23,7 @@ def lanes(rng, dtype, size):
         return odd + rng.choices(edge_values(dtype), k=2 * size)
     values = []
     for strange in (-1, 3, math.nan, -math.inf):
-        subgroup = [strange, 0.5, 2, -2, *rng.choices([1, -1], k=size - 4)]
+        subgroup = [strange, 0.5, 2, -2, *rng.choices([1, -1], k=size - 4)][:size]
         values += rng.sample(subgroup, size)
     return values
 

@@ -24,6 +24,12 @@ def operators(dtype):
     return arithmetic + ([] if dtype in FLOATS else ["&", "|", "^"])
 
 
+def shared_operators(device, dtype):
+    """Those that the device can apply to an element from many threads at once."""
+    refused = ["min", "max"] if size_of(dtype) == 8 and "atomic_i64" in device.lacks else []
+    return [operator for operator in operators(dtype) if operator not in refused]
+
+
 def atomics(dtype):
     bitwise = [] if dtype in FLOATS else ["and", "or", "xor"]
     return ["add", "min", "max", *bitwise, "exchange", "compare_exchange"]
@@ -44,10 +50,10 @@ def operands(rng, dtype, operation, count):
     return bits if operation in ("|", "or") else [bit ^ (1 << width) - 1 for bit in bits]
 
 
-def update_arguments(dtype, count, shape):
+def update_arguments(dtype, ops, count, shape):
     rng = random.Random(dtype)
     arguments = {"at": Array.of("i32", [rng.randrange(math.prod(shape)) for _ in range(count)])}
-    for k, operator in enumerate(operators(dtype)):
+    for k, operator in enumerate(ops):
         arguments[f"x{k}"] = Array.of(dtype, operands(rng, dtype, operator, count))
         # Elements on both sides of the view share its words.
         start = Array.of(dtype, operands(rng, dtype, operator, math.prod(shape) + 4), shape)
@@ -55,9 +61,8 @@ def update_arguments(dtype, count, shape):
     return arguments
 
 
-def update_signature(dtype, extents):
-    count = len(operators(dtype))
-    arrays = [f"x{k}: [n]{dtype}, y{k}: mut [{extents}]{dtype}" for k in range(count)]
+def update_signature(dtype, ops, extents):
+    arrays = [f"x{k}: [n]{dtype}, y{k}: mut [{extents}]{dtype}" for k in range(len(ops))]
     return f"kernel main(at: [n]i32, {', '.join(arrays)})"
 
 
@@ -73,28 +78,39 @@ def update_signature(dtype, extents):
     ],
 )
 def test_updates(device, dtype, count, shape, subscript):
-    lines = [f"y{k}[{subscript}] {op}= x{k}[i];" for k, op in enumerate(operators(dtype))]
-    source = f"""{update_signature(dtype, "m" if shape else "")} {{
+    ops = shared_operators(device, dtype) if "at" in subscript else operators(dtype)
+    lines = [f"y{k}[{subscript}] {op}= x{k}[i];" for k, op in enumerate(ops)]
+    source = f"""{update_signature(dtype, ops, "m" if shape else "")} {{
       parallel i in 0..n {{ {" ".join(lines)} }}
     }}"""
-    device.check(source, update_arguments(dtype, count, shape))
+    device.check(source, update_arguments(dtype, ops, count, shape))
+
+
+@pytest.mark.needs("atomic_i64")
+@pytest.mark.parametrize("size", [7, LARGE])
+def test_scattered_maxima_of_64_bits(device, size):
+    source = f"""{update_signature("u64", ["max"], "m")} {{
+      parallel i in 0..n {{ y0[at[i]] max= x0[i]; }}
+    }}"""
+    device.check(source, update_arguments("u64", ["max"], 100, [size]))
 
 
 @pytest.mark.parametrize("dtype", slow_but(TYPES, *QUICK))
 def test_updates_of_shared_memory(device, dtype):
-    ks = range(len(operators(dtype)))
-    source = f"""{update_signature(dtype, "m")} groups(m / 5) threads({THREADS}) {{
+    ops = shared_operators(device, dtype)
+    ks = range(len(ops))
+    source = f"""{update_signature(dtype, ops, "m")} groups(m / 5) threads({THREADS}) {{
       {" ".join(f"shared s{k}: [5]{dtype};" for k in ks)}
       let t = thread_id.x;
       let i = global_id.x;
       let j = group_id.x * 5 + t;
       if t < 5 {{ {" ".join(f"s{k}[t] = y{k}[j];" for k in ks)} }}
       barrier();
-      {" ".join(f"s{k}[at[i] % 5] {op}= x{k}[i];" for k, op in enumerate(operators(dtype)))}
+      {" ".join(f"s{k}[at[i] % 5] {op}= x{k}[i];" for k, op in enumerate(ops))}
       barrier();
       if t < 5 {{ {" ".join(f"y{k}[j] = s{k}[t];" for k in ks)} }}
     }}"""
-    device.check(source, update_arguments(dtype, 3 * THREADS, [15]))
+    device.check(source, update_arguments(dtype, ops, 3 * THREADS, [15]))
 
 
 @pytest.mark.parametrize("dtype", slow_but(FLOATS, "f32"))
@@ -160,9 +176,7 @@ def assert_serial(start, steps, end):
     assert reached == set(arrivals)
 
 
-@pytest.mark.parametrize("dtype", slow_but(INTEGERS + FLOATS, *QUICK))
-@pytest.mark.parametrize("memory", ["global", "shared"])
-def test_atomics_happen_in_some_order(device, memory, dtype):
+def check_order_of_atomics(device, memory, dtype):
     source, names = atomic_program(dtype, memory == "shared"), atomics(dtype)
     rng = random.Random(dtype)
     # Few values, so that comparisons succeed too. None is subnormal, nor is any sum of them.
@@ -200,6 +214,14 @@ def test_atomics_happen_in_some_order(device, memory, dtype):
             print(pattern, name)
             for element, (start, end) in enumerate(ends):
                 assert_serial(start, steps[element], end)
+
+
+@pytest.mark.parametrize("dtype", slow_but(INTEGERS + FLOATS, *QUICK))
+@pytest.mark.parametrize("memory", ["global", "shared"])
+def test_atomics_happen_in_some_order(device, memory, dtype):
+    wide = dtype in INTEGERS and size_of(dtype) == 8
+    with device.refusing_unless("atomic_i64" if wide else None):
+        check_order_of_atomics(device, memory, dtype)
 
 
 def test_a_reduction_too_large_for_the_usual_groups(device):
