@@ -1,4 +1,4 @@
-// Each tests/golden/{plans,errors,shaders}/NAME.kiln has its expected output in NAME.txt. To
+// Each tests/golden/{plans,errors,shaders,wgsl}/NAME.kiln has its expected output in NAME.txt. To
 // rewrite those, run with KILN_UPDATE_GOLDEN=1.
 
 #include <gmock/gmock.h>
@@ -14,6 +14,7 @@
 #include "compiler/codegen.h"
 #include "compiler/ir/print.h"
 #include "compiler/lang/parser.h"
+#include "compiler/targets.h"
 #include "tests/unit/check/harness.h"
 
 namespace kiln::check {
@@ -110,6 +111,21 @@ TEST_P(GoldenShaders, Match) {
 
 INSTANTIATE_TEST_SUITE_P(, GoldenShaders, testing::ValuesIn(Programs("tests/golden/shaders")),
                          Stem);
+
+using GoldenWgsl = testing::TestWithParam<std::string>;
+
+// The WGSL that a device gets for the entry's last kernel, from the end of the preamble on.
+TEST_P(GoldenWgsl, Match) {
+  const absl::StatusOr<ir::Plan> plan = Checked(ReadText(GetParam())).Plan();
+  ASSERT_TRUE(plan.ok()) << plan.status();
+  const ir::Kernel& kernel = plan->kernels.back();
+  const absl::StatusOr<codegen::Program> program = codegen::Compile(
+      kernel, codegen::TypicalSpecialization(kernel), codegen::WgslTarget(), {.revalidate = true});
+  ASSERT_TRUE(program.ok()) << program.status();
+  ExpectGolden(GetParam(), program->source.substr(program->source.find("@group(0) @binding(2)")));
+}
+
+INSTANTIATE_TEST_SUITE_P(, GoldenWgsl, testing::ValuesIn(Programs("tests/golden/wgsl")), Stem);
 
 TEST(Tiles, AreNotConvertedBetweenTypesOfDifferentDepths) {
   const absl::StatusOr<ir::Plan> plan = Checked(R"(
