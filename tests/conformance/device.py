@@ -64,8 +64,8 @@ class Device:
         """If the device lacks the feature, requires the block to end in the refusal."""
         if feature not in self.lacks:
             return contextlib.nullcontext()
-        refusal = f" uses {OPTIONAL[feature]}, which {self.info.name} does not support"
-        return fails("UNIMPLEMENTED", ": line ", refusal)
+        refusal = f" uses {OPTIONAL[feature]}, which {self.info.name} "
+        return fails("UNIMPLEMENTED", ": line ", refusal, " does not support")
 
     def workspace(self):
         return self.daemon.workspace(device=self.info.name)

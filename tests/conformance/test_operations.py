@@ -161,7 +161,8 @@ def test_operations_that_the_host_has_a_part_in(device, route, dtype):
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("route", slow_but(["arrays", "launch", "graph"], "arrays", "graph"))
 def test_casts(device, route, dtype):
-    compare(device, dtype, every_cast(dtype, device.types), route, cast_values(dtype))
+    targets = TYPES if dtype == "f64" else device.types
+    compare(device, dtype, every_cast(dtype, targets), route, cast_values(dtype))
 
 
 @pytest.mark.parametrize("dtype", slow_but(NUMBERS, "i32", "f32"))

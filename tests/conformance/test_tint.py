@@ -11,9 +11,9 @@ from test_random_programs import SEEDS
 
 @pytest.fixture(scope="module")
 def tools(tmp_path_factory):
-    with Daemon(tmp_path_factory.mktemp("kilnd")) as daemon:
-        with Browser(tmp_path_factory.mktemp("chromium")) as browser:
-            yield daemon, browser
+    folder = tmp_path_factory.mktemp
+    with Daemon(folder("kilnd")) as daemon, Browser(folder("chromium")) as browser:
+        yield daemon, browser
 
 
 @pytest.mark.slow

@@ -217,9 +217,12 @@ TOGETHER = """kernel main(x: mut [n]u32) groups(1) threads(64) {
 
 
 @pytest.mark.slow
-def test_barriers_that_depend_on_shared_memory_in_a_browser(run):
+def test_barriers_that_depend_on_shared_memory_in_a_browser(daemon, browser, run):
     x = np.full(64, 1, "u4")
     assert run(TOGETHER, x=x).arrays["x"].tolist() == [2, 102] * 32
+    (shader,) = emit(daemon, TOGETHER)
+    with pytest.raises(AssertionError, match="uniform control flow"):
+        browser.compile(shader.replace("workgroupUniformLoad(&", "("))
 
 
 @pytest.mark.slow
@@ -240,7 +243,18 @@ def test_tint_takes_the_examples(daemon, browser, example):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
-    "sum argmax_along cumsum argsort top_k softmax layer_norm matmul gather normal".split(),
+    [
+        "sum",
+        "argmax_along",
+        "cumsum",
+        "argsort",
+        "top_k",
+        "softmax",
+        "layer_norm",
+        "matmul",
+        "gather",
+        "normal",
+    ],
 )
 def test_tint_takes_the_library(daemon, browser, name):
     for shader in set(emit(daemon, "", f"std.{name}")):
