@@ -13,7 +13,7 @@ import math
 from aggregates import Aggregates
 from expressions import Scope
 from reference.arrays import Array
-from reference.scalars import FLOATS, make, size_of
+from reference.scalars import FLOATS, make
 from statements import braces
 
 SHAPES = [(1,), (5,), (16,), (37,), (67,), (259,), (1, 9), (7, 1), (3, 16), (5, 7), (4, 20), (9, 3)]
@@ -144,8 +144,7 @@ class Program(Aggregates):
         """Some that commute with one another."""
         if dtype == "bool":
             return self.pick("&|^")
-        refused = size_of(dtype) == 8 and "atomic_i64" in self.lacks
-        families = [] if refused else [["min"], ["max"]]
+        families = [["min"], ["max"]] if self.has_atomics(dtype) else []
         families += [["+", "-"]] * (0 if dtype in ("f16", "bf16") else 3)
         return self.pick(families + ([] if dtype in FLOATS else ["&", "|", "^"]))
 

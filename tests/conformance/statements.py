@@ -69,6 +69,9 @@ class Statements(Expressions):
         scope.locals.append(name)
         return [f"var {name}: [{', '.join(extents)}]{dtype};", *self.assign(scope)]
 
+    def has_atomics(self, dtype):
+        return WIDTHS.get(dtype) != 64 or "atomic_i64" not in self.lacks
+
     def change(self, scope, target, dtype):
         operators = ["", "^", "|"] if dtype == "bool" else ["", "+", "+", "-", "min", "max"]
         operators += ["^", "*", "+", "&", ">>", "%"] if dtype in INTEGERS else []
@@ -76,6 +79,9 @@ class Statements(Expressions):
         # These are refused on an `out` array that is not yet assigned.
         if target.startswith("o") and operator in ("min", "max", "&"):
             operator = ""
+        # The compiler may not see that an element is the iteration's own.
+        if "[" in target and operator in ("min", "max") and not self.has_atomics(dtype):
+            operator = "+"
         return [f"{target} {operator}= {self.value(scope, dtype)};"]
 
     def assign(self, scope):
