@@ -11,6 +11,7 @@ target_link_libraries(kiln_frontend INTERFACE kiln_lang kiln_ir kiln_analysis ki
 # Code generation: the passes and the emitter.
 find_package(SPIRV-Tools CONFIG REQUIRED)
 find_package(glslang CONFIG REQUIRED)
+add_subdirectory(emit/llvm)
 kiln_library(kiln_codegen PRECOMPILE proto
   SOURCES
     build_id.cc codegen.cc prepare.cc specialize.cc targets.cc
@@ -25,7 +26,10 @@ kiln_library(kiln_codegen PRECOMPILE proto
     passes/vectorize.cc passes/zero_memory.cc
     passes/avoid_driver_faults.cc passes/forward_variables.cc passes/narrow_barriers.cc
     passes/promote_locals.cc passes/share_addresses.cc passes/split_tiles.cc
-  LINK kiln_frontend glslang::glslang glslang::glslang-default-resource-limits SPIRV-Tools)
+    passes/grid_mapper.cc passes/map_to_vectors.cc passes/shape_groups.cc passes/split_at_barriers.cc
+    passes/spread_tiles.cc passes/watch_for_stop.cc
+  LINK kiln_frontend kiln_emit_llvm
+    glslang::glslang glslang::glslang-default-resource-limits SPIRV-Tools)
 # For build_id.cc.
 target_link_options(kiln_codegen INTERFACE LINKER:--build-id)
 # glslang has no run-time type information, which that check of UBSan's would link to.

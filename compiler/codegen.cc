@@ -8,10 +8,12 @@
 #include "compiler/analysis/values.h"
 #include "compiler/emit/arguments.h"
 #include "compiler/emit/glsl.h"
+#include "compiler/emit/llvm/module.h"
 #include "compiler/emit/spirv.h"
 #include "compiler/emit/wgsl.h"
 #include "compiler/ir/print.h"
 #include "compiler/ir/validate.h"
+#include "compiler/passes/lowered.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/wgsl/passes.h"
 
@@ -42,26 +44,30 @@ constexpr auto kPipeline = std::to_array<Pass>({
     {"ElideChecks", ElideChecks},
     {"MapTileArithmetic", MapTileArithmetic},
     {"ExpandMath", ExpandMath},
+    {"ShapeGroups", ShapeGroups, kCpu},
     {"ReduceUpdates", ReduceUpdates},
     {"LowerUpdates", LowerUpdates},
     {"CollapseRanges", CollapseRanges},
     // On offsets.
     {"FlattenArrays", FlattenArrays},
-    {"LowerTileAccesses", LowerTileAccesses},
-    {"ZeroMemory", ZeroMemory},
-    {"Vectorize", Vectorize, kVulkan | kCpu},
+    {"LowerTileAccesses", LowerTileAccesses, kShaders},
+    {"SpreadTiles", SpreadTiles, kCpu},
+    {"ZeroMemory", ZeroMemory, kShaders},
+    {"Vectorize", Vectorize, kVulkan},
     {"VectorizeToWords", VectorizeToWords, kWebGpu},
-    {"CoalesceAccesses", CoalesceAccesses},
+    {"CoalesceAccesses", CoalesceAccesses, kShaders},
     {"NormalizeLoops", NormalizeLoops},
     // On the code of one thread.
-    {"MapToThreads", MapToThreads},
+    {"MapToThreads", MapToThreads, kShaders},
     {"MovePrologueToDevice", MovePrologueToDevice, kWebGpu},
-    {"PollForStop", PollForStop},
+    {"MapToVectors", MapToVectors, kCpu},
+    {"PollForStop", PollForStop, kShaders},
     {"LowerFaults", LowerFaults},
     {"ShowUniformity", ShowUniformity, kWebGpu},
     {"LowerAtomics", LowerAtomics},
+    {"PromoteLocals", PromoteLocals, kCpu},
     {"LowerTypes", LowerTypes},
-    {"ShareAddresses", ShareAddresses, kVulkan | kCpu},
+    {"ShareAddresses", ShareAddresses, kVulkan},
     {"AddressWords", AddressWords, kWebGpu},
     {"NarrowIndices", NarrowIndices},
     {"LowerArithmetic", LowerArithmetic},
@@ -69,10 +75,11 @@ constexpr auto kPipeline = std::to_array<Pass>({
     {"SplitWideIntegers", SplitWideIntegers, kWebGpu},
     {"FormMultiplyAdds", FormMultiplyAdds},
     {"IsolateFloats", IsolateFloats, kWebGpu},
-    {"NarrowBarriers", NarrowBarriers},
-    {"AvoidDriverFaults", AvoidDriverFaults, kVulkan | kCpu},
-    {"LocalizeExits", LocalizeExits},
+    {"NarrowBarriers", NarrowBarriers, kShaders},
+    {"AvoidDriverFaults", AvoidDriverFaults, kVulkan},
+    {"LocalizeExits", LocalizeExits, kShaders},
     {"RemoveDeadCode", RemoveDeadCode},
+    {"WatchForStop", WatchForStop, kCpu},
 });
 
 absl::Status Emit(const ir::ValidKernel& kernel, const Arguments& arguments, const Context& context,
@@ -85,9 +92,12 @@ absl::Status Emit(const ir::ValidKernel& kernel, const Arguments& arguments, con
       if (options.keep_text) program.source = std::move(glsl);
       return options.revalidate ? ValidateSpirv(program.spirv) : absl::OkStatus();
     }
-    case ir::Language::kLlvm:
-      break;
-
+    case ir::Language::kLlvm: {
+      LlvmModule module = EmitLlvm(kernel, arguments, target);
+      program.source = std::move(module.text);
+      program.arena_bytes = module.arena_bytes;
+      return absl::OkStatus();
+    }
     case ir::Language::kWgsl:
       return EmitWgsl(kernel, arguments, context.specialization, target, program);
   }
@@ -120,9 +130,9 @@ absl::StatusOr<Program> Compile(const ir::Kernel& kernel, const Specialization& 
   const auto uses = [&](ir::Op op) {
     return analysis::Contains(lowered->body, [op](const auto& step) { return step.op == op; });
   };
-  Program program = {.threads = lowered->threads[0],
+  Program program = {.threads = lowered->ThreadsInGroup(),
                      .may_fault = uses(ir::Op::kFault),
-                     .may_run_long = uses(ir::Op::kStopRequested),
+                     .may_run_long = analysis::Contains(lowered->body, LooksForStop),
                      .sites = lowered->sites,
                      .prologue = ExtractPrologue(lowered, arguments)};
   KILN_RETURN_IF_ERROR(Emit(lowered, arguments, {specialization, target}, options, program));

@@ -5,7 +5,6 @@ namespace kiln::codegen {
 ir::Target CpuTarget(int lanes) {
   return {.name = "cpu",
           .language = ir::Language::kLlvm,
-          .tiles = {},
           .subgroup_size = lanes,
           .shared_bytes = 256 << 10};
 }

@@ -130,6 +130,15 @@ Ranges::Ranges(const ir::Kernel& kernel) : exact_(kernel.types.size()) {
   });
 }
 
+int64_t Ranges::MostRuns(const Instruction& owner) const {
+  constexpr int64_t kEndless = int64_t{1} << 62;
+  if (owner.op != Op::kFor) return owner.op == Op::kLoop ? kEndless : 1;
+  const auto in = [&](size_t i) { return intervals_[owner.operands[i]]; };
+  const Wide up = in(2).high > 0 ? (in(1).high - in(0).low) / std::max<Wide>(in(2).low, 1) : 0;
+  const Wide down = in(2).low < 0 ? (in(0).high - in(1).low) / std::max<Wide>(-in(2).high, 1) : 0;
+  return static_cast<int64_t>(std::clamp<Wide>(std::max(up, down) + 1, 1, kEndless));
+}
+
 void Ranges::SetCounters(const ir::Kernel& kernel, const Instruction& loop) {
   const auto in = [&](size_t i) { return intervals_[loop.operands[i]]; };
   const auto set = [&](size_t counter, Wide low, Wide high) {

@@ -26,6 +26,8 @@ class Ranges {
   Interval operator[](ir::Value value) const { return intervals_[value]; }
   // The instruction that gives this value never wraps.
   bool Exact(ir::Value value) const { return exact_[value]; }
+  // The most times that the instruction may run one of its blocks, up to 2^62.
+  int64_t MostRuns(const ir::Instruction& owner) const;
 
  private:
   void SetCounters(const ir::Kernel& kernel, const ir::Instruction& loop);

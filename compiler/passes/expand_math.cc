@@ -42,9 +42,16 @@ const ir::Function& MathFunction(Op op, DType dtype) {
   return entry->second;
 }
 
+// The function that does the work of `op` on floats. A CPU has no native ones.
+Op LibraryOp(Op op, const ir::Target& target) {
+  if (op == Op::kRem) return Op::kFmod;
+  if (target.language != ir::Language::kLlvm) return op;
+  return op == Op::kNativeExp2 ? Op::kExp2 : op == Op::kNativeLog2 ? Op::kLog2 : op;
+}
+
 }  // namespace
 
-ir::Kernel ExpandMath(const ir::Kernel& kernel, const Context& /*context*/) {
+ir::Kernel ExpandMath(const ir::Kernel& kernel, const Context& context) {
   Rewriter rewriter(kernel);
   ir::Builder& builder = rewriter.builder();
   const ir::Function* inlining = nullptr;
@@ -58,15 +65,15 @@ ir::Kernel ExpandMath(const ir::Kernel& kernel, const Context& /*context*/) {
                                     rewriter[instruction.operands],
                                     builder.AddTable(inlining->tables[instruction.immediate])));
     }
-    if (!ir::IsLibraryMath(instruction.op) && instruction.op != Op::kRem) return false;
+    const Op op = LibraryOp(instruction.op, context.target);
+    if (!ir::IsLibraryMath(op)) return false;
     std::vector<Value> arguments = rewriter[instruction.operands];
     const DType dtype = builder.dtype(arguments[0]);
     if (!ir::IsFloat(dtype)) return false;
 
     const DType working = dtype == DType::kF64 ? dtype : DType::kF32;
     for (Value& argument : arguments) argument = builder.Cast(working, argument);
-    const ir::Function* caller = std::exchange(
-        inlining, &MathFunction(instruction.op == Op::kRem ? Op::kFmod : instruction.op, working));
+    const ir::Function* caller = std::exchange(inlining, &MathFunction(op, working));
     const Value result = rewriter.Call(*inlining, arguments);
     inlining = caller;
     return rewriter.Replace(instruction, builder.Cast(dtype, result));

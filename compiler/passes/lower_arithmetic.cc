@@ -220,6 +220,7 @@ Expr SubgroupExtreme(ir::Builder& builder, const Instruction& instruction, Expr 
 
 ir::Kernel LowerArithmetic(const ir::Kernel& kernel, const Context& context) {
   const analysis::Ranges ranges(kernel);
+  const bool cpu = context.target.language == ir::Language::kLlvm;
   Rewriter rewriter(kernel);
   ir::Builder& builder = rewriter.builder();
   return rewriter.Run([&](const Instruction& instruction) {
@@ -233,7 +234,8 @@ ir::Kernel LowerArithmetic(const ir::Kernel& kernel, const Context& context) {
 
     std::optional<Expr> lowered;
     if (op == Op::kWithin) {
-      lowered = a;
+      // The CPU's emitter still has a use for ranges.
+      if (!cpu) lowered = a;
     } else if (op == Op::kCast && result.dtype == DType::kBool) {
       lowered = a != 0;
     } else if (op == Op::kCast && floats && !ir::IsFloat(result.dtype)) {
@@ -248,7 +250,7 @@ ir::Kernel LowerArithmetic(const ir::Kernel& kernel, const Context& context) {
       }
     } else if (floats && op == Op::kDiv && context.target.lavapipe) {
       lowered = DivideWithZeros(a, b);
-    } else if (op == Op::kDiv && a.dtype() == DType::kF32) {
+    } else if (op == Op::kDiv && a.dtype() == DType::kF32 && !cpu) {
       lowered = DivideInRange(a, b, builder.AsConstant(b));
     } else if (floats) {
       lowered = LowerFloat(op, a, b);

@@ -25,9 +25,11 @@ class AtomicLowerer {
       if (array.kind == ir::Type::Kind::kLocal)
         return rewriter_.Replace(atomic, WritePlain(atomic));
       const bool adds = atomic.op == Op::kAtomic && static_cast<Op>(atomic.immediate) == Op::kAdd;
-      const bool native = ir::IsInteger(array.dtype)
-                              ? ir::Bytes(array.dtype) >= 4
-                              : array.dtype == DType::kF32 && adds && target_.atomic_add_f32;
+      const bool cpu = target_.language == ir::Language::kLlvm;
+      const bool sums =
+          array.dtype == DType::kF32 ? target_.atomic_add_f32 : cpu && array.dtype == DType::kF64;
+      const bool native =
+          ir::IsInteger(array.dtype) ? cpu || ir::Bytes(array.dtype) >= 4 : adds && sums;
       return !native && rewriter_.Replace(atomic, WriteLoop(atomic, array));
     });
   }

@@ -18,6 +18,10 @@
 // LowerTileAccesses leaves one stride, and #1 if it is the one between columns.
 //
 // After ShareAddresses, the immediate of a kLoad or kStore is a signed addition to its subscript.
+//
+// After MapToVectors, a group is the code of one vector of `threads[0]` lanes, which run in step
+// and which kLaneId numbers. There are no barriers. `threads[1]` is about how many such vectors of
+// threads or iterations the group works through.
 #pragma once
 
 #include <cstdint>
@@ -39,6 +43,8 @@ using ir::Builtin;
 inline constexpr uint64_t kUninitialized = 1;
 // The immediate of a kFor that is short, and on which safety depends.
 inline constexpr uint64_t kNeverCutShort = 1;
+// The immediate of a kFor or kLoop that ends the program if the batch is being stopped.
+inline constexpr uint64_t kWatchesForStop = 2;
 // Bits of a kBarrier's immediate: it is for the threads of one subgroup; it orders no global
 // memory.
 inline constexpr uint64_t kSubgroupOnly = 1;
@@ -57,6 +63,25 @@ inline constexpr int64_t kSmall = int64_t{1} << 30;
 // The bound that Specialization::Array::few_elements puts on an array.
 inline constexpr int64_t kFewElements = 2048;
 inline constexpr int kWideAccessBytes = 16;
+
+// The value that `op` leaves every other alone with.
+inline ir::Scalar Neutral(ir::Op op, ir::DType dtype) {
+  if (op == ir::Op::kMin) return ir::Scalar::Highest(dtype);
+  if (op == ir::Op::kMax) return ir::Scalar::Lowest(dtype);
+  if (op == ir::Op::kMul) return ir::Scalar::FromInt(dtype, 1);
+  return op == ir::Op::kAnd ? ir::Scalar::FromInt(dtype, -1) : ir::Scalar::FromDouble(dtype, -0.0);
+}
+
+inline bool LooksForStop(const ir::Instruction& instruction) {
+  const bool loops = instruction.op == ir::Op::kFor || instruction.op == ir::Op::kLoop;
+  return loops ? instruction.immediate == kWatchesForStop
+               : instruction.op == ir::Op::kStopRequested;
+}
+
+inline Expr LaneId(ir::Builder& builder, int lanes) {
+  const Expr lane(builder, builder.Emit(ir::Op::kLaneId, {ir::DType::kIndex}, {}));
+  return lane.Within(lane.Like(0), lane.Like(lanes - 1));
+}
 
 inline Expr ReadBuiltin(ir::Builder& builder, Builtin which, ir::Value limit) {
   return {builder, builder.Emit(ir::Op::kBuiltin, {ir::DType::kIndex}, {limit},

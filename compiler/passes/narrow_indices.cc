@@ -2,6 +2,7 @@
 #include <optional>
 #include <vector>
 
+#include "compiler/analysis/lanes.h"
 #include "compiler/analysis/ranges.h"
 #include "compiler/analysis/values.h"
 #include "compiler/passes/lowered.h"
@@ -31,16 +32,19 @@ bool IgnoresWidth(Op op) { return op >= Op::kDiv && op <= Op::kCeilDiv; }
 // extended. RemoveDeadCode drops whichever of the two goes unused.
 class Narrower {
  public:
-  explicit Narrower(const ir::Kernel& kernel)
+  Narrower(const ir::Kernel& kernel, const ir::Target& target)
       : kernel_(kernel),
         ranges_(kernel),
         twins_(kernel.types.size()),
         rewriter_(kernel),
-        builder_(rewriter_.builder()) {}
+        builder_(rewriter_.builder()) {
+    if (target.language == ir::Language::kLlvm) lanes_.emplace(kernel);
+  }
 
   ir::Kernel Run() {
     return rewriter_.Run([&](const Instruction& instruction) {
       const Op op = instruction.op;
+      if (lanes_ && !Varies(instruction)) return false;
       if (op == Op::kFor) return NarrowLoop(instruction);
       if (op == Op::kLess || op == Op::kLessEqual || op == Op::kEqual || op == Op::kNotEqual) {
         return NarrowComparison(instruction);
@@ -68,6 +72,14 @@ class Narrower {
   }
 
  private:
+  // A CPU gains only in vectors. Its scalars and its addresses have 64 bits.
+  bool Varies(const Instruction& instruction) const {
+    const auto varies = [&](Value value) { return (*lanes_)[value].varying(); };
+    if (instruction.op == Op::kFor) return varies(instruction.blocks[0].arguments[1]);
+    if (analysis::IsAccess(instruction.op)) return varies(instruction.operands[2]);
+    return std::ranges::any_of(instruction.results, varies);
+  }
+
   bool IsLong(Value old) const {
     return kernel_.types[old] == ir::Type{DType::kIndex} ||
            kernel_.types[old] == ir::Type{DType::kI64};
@@ -141,6 +153,7 @@ class Narrower {
 
   const ir::Kernel& kernel_;
   analysis::Ranges ranges_;
+  std::optional<analysis::Lanes> lanes_;
   std::vector<std::optional<Value>> twins_;
   Rewriter rewriter_;
   ir::Builder& builder_;
@@ -148,8 +161,8 @@ class Narrower {
 
 }  // namespace
 
-ir::Kernel NarrowIndices(const ir::Kernel& kernel, const Context& /*context*/) {
-  return Narrower(kernel).Run();
+ir::Kernel NarrowIndices(const ir::Kernel& kernel, const Context& context) {
+  return Narrower(kernel, context.target).Run();
 }
 
 }  // namespace kiln::codegen

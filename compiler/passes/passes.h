@@ -54,6 +54,9 @@ ir::Kernel MapTileArithmetic(const ir::Kernel& kernel, const Context& context);
 // Inlines std/math.kiln, since devices' own functions differ in accuracy and at the edges.
 ir::Kernel ExpandMath(const ir::Kernel& kernel, const Context& context);
 
+// For a CPU, sets how many lanes a `parallel` loop's vectors have, and how many make a group.
+ir::Kernel ShapeGroups(const ir::Kernel& kernel, const Context& context);
+
 // Gives a group private partial results for elements that many iterations update: a tree
 // reduction where all share the element, and a copy in shared memory where the array is small.
 ir::Kernel ReduceUpdates(const ir::Kernel& kernel, const Context& context);
@@ -73,6 +76,9 @@ ir::Kernel FlattenArrays(const ir::Kernel& kernel, const Context& context);
 // be shown, this sends the tile through shared memory.
 ir::Kernel LowerTileAccesses(const ir::Kernel& kernel, const Context& context);
 
+// A CPU has no matrix unit, so each tile becomes a local array, dealt out among the lanes.
+ir::Kernel SpreadTiles(const ir::Kernel& kernel, const Context& context);
+
 // Shared and local arrays start as zeros, which no device does by itself.
 ir::Kernel ZeroMemory(const ir::Kernel& kernel, const Context& context);
 
@@ -88,6 +94,13 @@ ir::Kernel NormalizeLoops(const ir::Kernel& kernel, const Context& context);
 
 // Replaces the grid by the code of one thread in a row of groups, which a device can split freely.
 ir::Kernel MapToThreads(const ir::Kernel& kernel, const Context& context);
+
+// The same for a CPU, where a group is one vector that goes through its work in loops.
+ir::Kernel MapToVectors(const ir::Kernel& kernel, const Context& context);
+
+// The part of that for a workgroup kernel, after MapToThreads: each stretch between barriers
+// becomes a loop over the subgroups, and what lives across a barrier is kept for each of them.
+ir::Kernel SplitAtBarriers(const ir::Kernel& kernel, const Context& context);
 
 // Has loops look now and then at whether the batch is being stopped.
 ir::Kernel PollForStop(const ir::Kernel& kernel, const Context& context);
@@ -125,5 +138,9 @@ ir::Kernel AvoidDriverFaults(const ir::Kernel& kernel, const Context& context);
 ir::Kernel LocalizeExits(const ir::Kernel& kernel, const Context& context);
 
 ir::Kernel RemoveDeadCode(const ir::Kernel& kernel, const Context& context);
+
+// Marks the loops that may run long, to look at the stop flag on every trip. On a CPU that is
+// cheap.
+ir::Kernel WatchForStop(const ir::Kernel& kernel, const Context& context);
 
 }  // namespace kiln::codegen

@@ -25,13 +25,6 @@ DType SumType(DType dtype) {
   return ir::IsFloat(dtype) && ir::Bytes(dtype) == 2 ? DType::kF32 : dtype;
 }
 
-// The value that `op` leaves every other alone with.
-ir::Scalar Neutral(Op op, DType dtype) {
-  if (op == Op::kMin) return ir::Scalar::Highest(dtype);
-  if (op == Op::kMax) return ir::Scalar::Lowest(dtype);
-  return op == Op::kAnd ? ir::Scalar::FromInt(dtype, -1) : ir::Scalar::FromDouble(dtype, -0.0);
-}
-
 // Partial results that stand in for an element, or for a whole small array.
 struct Partial {
   // Those that it takes. They have one array and one operation.
@@ -48,7 +41,11 @@ struct Partial {
 class Reducer {
  public:
   Reducer(const ir::Kernel& kernel, const Context& context)
-      : accesses_(kernel), rewriter_(kernel), builder_(rewriter_.builder()) {
+      : one_vector_(context.target.language == ir::Language::kLlvm),
+        threads_(one_vector_ ? kernel.threads[0] : kParallelThreads),
+        accesses_(kernel),
+        rewriter_(kernel),
+        builder_(rewriter_.builder()) {
     int64_t room = context.target.shared_bytes;
     for (const auto& [array, list] : accesses_.by_array()) {
       const Instruction* global = accesses_.values().ResultOf(Op::kGlobal, array);
@@ -62,8 +59,8 @@ class Reducer {
         return other->immediate == list[0]->immediate;
       };
       if (!elements.empty() && partials_.size() + elements.size() <= kMostReductions &&
-          elements.size() * kParallelThreads * bytes <= room) {
-        room -= elements.size() * kParallelThreads * bytes;
+          elements.size() * threads_ * bytes <= room) {
+        room -= elements.size() * threads_ * bytes;
         partials_.insert(partials_.end(), elements.begin(), elements.end());
       } else if (context.specialization.arrays[global->immediate].few_elements &&
                  std::ranges::all_of(list, same_op) && Capacity(*list[0]) * bytes <= room) {
@@ -158,14 +155,14 @@ class Reducer {
     Expr elements = Index(1);
     for (const Value extent : Extents(partial.first())) elements = elements * New(extent);
     builder_.For(
-        thread, elements.Within(Index(0), Index(kFewElements)), Index(kParallelThreads),
+        thread, elements.Within(Index(0), Index(kFewElements)), Index(threads_),
         [&](Value /*label*/, Value element) { write({builder_, element}); }, kNeverCutShort);
   }
 
   // Phase 0 runs the loop, and each group reduces what its threads found. If there was more than
   // one group, phase 1 reduces their results in a fixed order, so that the sum repeats exactly.
   void RewriteGrid(const Instruction& grid) {
-    const Expr thread = ReadBuiltin(builder_, Builtin::kThread, Index(kParallelThreads));
+    const Expr thread = ReadBuiltin(builder_, Builtin::kThread, Index(threads_));
     bool has_arrays = false;
     bool has_elements = false;
     for (Partial& partial : partials_) {
@@ -230,23 +227,35 @@ class Reducer {
           builder_.Emit(Op::kScratch, {dtype, Kind::kGlobal}, {room * ir::Bytes(dtype)});
     }
     builder_.If(~first_phase, [&] {
-      builder_.For(thread, groups, Index(kParallelThreads), [&](Value /*label*/, Value group) {
+      builder_.For(thread, groups, Index(threads_), [&](Value /*label*/, Value group) {
         for (const Partial& partial : partials_) {
           const Expr so_far = Load(partial.memory, {});
           Store(partial.memory, {}, so_far.Apply(partial.op(), Load(partial.scratch, {group})));
         }
       });
     });
-    const std::vector<Value> trees = ReduceAcrossThreads(thread);
+    const std::vector<Value> gathered =
+        one_vector_ ? ReduceAcrossLanes() : ReduceAcrossThreads(thread);
     builder_.If(thread == 0, [&] {
       for (size_t i = 0; i < partials_.size(); ++i) {
-        const Expr total = Load(trees[i], {Index(0)});
+        const Expr total =
+            one_vector_ ? Expr(builder_, gathered[i]) : Load(gathered[i], {Index(0)});
         const Expr group = ReadBuiltin(builder_, Builtin::kGroup, Index(kMostFewGroups));
         builder_.If(
             first_phase & (groups != 1), [&] { Store(partials_[i].scratch, {group}, total); },
             [&] { ApplyToElement(partials_[i], total); });
       }
     });
+  }
+
+  std::vector<Value> ReduceAcrossLanes() {
+    std::vector<Value> totals;
+    totals.reserve(partials_.size());
+    for (const Partial& partial : partials_) {
+      totals.push_back(builder_.Emit(Op::kSubgroupReduce, {TypeOf(partial)},
+                                     {Load(partial.memory, {})}, partial.first().immediate));
+    }
+    return totals;
   }
 
   // Gives shared arrays that have the results in their first elements.
@@ -295,6 +304,9 @@ class Reducer {
     });
   }
 
+  // The threads of a group are the lanes of one vector.
+  bool one_vector_;
+  int threads_;
   Accesses accesses_;
   Rewriter rewriter_;
   ir::Builder& builder_;

@@ -27,8 +27,12 @@ Rewriter::Rewriter(const ir::Kernel& source)
 }
 
 ir::Kernel Rewriter::Run(Hook hook) {
+  return Run(hook, [&] { Inline(kernel_.body); });
+}
+
+ir::Kernel Rewriter::Run(Hook hook, absl::FunctionRef<void()> write_body) {
   hook_ = &hook;
-  Inline(kernel_.body);
+  write_body();
   hook_ = nullptr;
   builder_.Finish();
   return std::move(target_);

@@ -21,6 +21,8 @@ class Rewriter {
   explicit Rewriter(const ir::Kernel& source);
 
   ir::Kernel Run(Hook hook);
+  // The same for a pass that goes through the kernel's body itself.
+  ir::Kernel Run(Hook hook, absl::FunctionRef<void()> write_body);
 
   ir::Builder& builder() { return builder_; }
   // The new value for an old one.
