@@ -32,6 +32,11 @@ def test_conv2d(std, filters, image, window, stride, padding):
     assert_allclose(y, expected, atol=2e-5)
 
 
+def test_more_filters_and_taps_than_a_group_holds(std):
+    x, weight = numbers((2, 23, 9, 12)), numbers((101, 23, 3, 3))
+    assert_allclose(std.conv2d(x=x, weight=weight)["y"], conv2d(x, weight), atol=1e-4)
+
+
 @pytest.mark.parametrize("filters", [2, 9])
 def test_half_floats_in_views(std, filters):
     x = numbers((2, 9, 7, 37), np.float16).transpose(0, 3, 1, 2)

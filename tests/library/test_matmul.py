@@ -77,7 +77,7 @@ def test_few_results_of_long_sums_in_a_batch(std, dtype):
 
 
 def test_a_row_times_each_matrix_of_a_batch(std):
-    for k, n in (17, 64), (300, 67), (1031, 3), (8209, 20):
+    for k, n in (17, 64), (300, 67), (1031, 3), (8209, 20), (131, 4099):
         check_shape(std, "f4", (1, k, n), batch=(3,))
     check(std, numbers((3, 1, 300)), numbers((300, 67)), blank((3, 1, 67)))
 

@@ -1,5 +1,6 @@
 """The library at other subgroup sizes, and past 2^31 elements."""
 
+import each_device
 import harness
 import numpy as np
 import pytest
@@ -7,25 +8,36 @@ from library import Library, numbers, wide
 from numpy.testing import assert_allclose, assert_array_equal
 
 
-def default_device(daemon):
-    return daemon.stub.ListDevices(harness.pb.ListDevicesRequest()).devices[0]
+def info(daemon, name):
+    devices = daemon.stub.ListDevices(harness.pb.ListDevicesRequest()).devices
+    return next(device for device in devices if device.name == name)
+
+
+def test_only_cpu_is_a_cpu(std, device_name):
+    source = "kernel k(y: out [1]bool) { parallel i in 0..1 { y[i] = is_cpu(); } }"
+    assert std.run(source, "k")["y"].tolist() == [device_name == "cpu"]
 
 
 @pytest.mark.parametrize("size", [4, pytest.param(16, marks=pytest.mark.slow)])
-def test_other_subgroup_sizes(library_daemon, tmp_path, monkeypatch, size):
-    if "llvmpipe" not in default_device(library_daemon).model:
-        pytest.skip("only lavapipe lets its size be chosen")
-    monkeypatch.setenv("LP_NATIVE_VECTOR_WIDTH", str(32 * size))
-    with harness.Daemon(tmp_path) as daemon, daemon.workspace() as workspace:
-        assert default_device(daemon).limits["subgroup_size"] == size
+def test_other_subgroup_sizes(library_daemon, device_name, tmp_path, size):
+    model = info(library_daemon, device_name).model
+    if device_name != "cpu" and not (device_name.startswith("vulkan") and "llvmpipe" in model):
+        pytest.skip("only cpu and lavapipe let their size be chosen")
+    variables = {"KILN_CPU_LANES": str(size), "LP_NATIVE_VECTOR_WIDTH": str(32 * size)}
+    with (
+        each_device.daemon_with(device_name, tmp_path, variables=variables) as daemon,
+        daemon.workspace(device=device_name) as workspace,
+    ):
+        assert info(daemon, device_name).limits["subgroup_size"] == size
         std = Library(workspace)
         for n in (61, 8209):
             x = numbers((3, n))
             assert_allclose(std.cumsum(x=x)["y"], wide(x).cumsum(-1), atol=1e-3)
             assert_array_equal(std.argmax_along(x=x)["y"], x.argmax(-1))
         assert_array_equal(std.sort(x=x)["y"], np.sort(x))
-        a, b = numbers((1, 300)), numbers((300, 67))
-        assert_allclose(std.matmul(a=a, b=b)["c"], wide(a) @ wide(b), atol=1e-3)
+        for m in (1, 53):
+            a, b = numbers((m, 300)), numbers((300, 67))
+            assert_allclose(std.matmul(a=a, b=b)["c"], wide(a) @ wide(b), atol=1e-3)
         powers = np.exp(wide(x[:, :509]))
         assert_allclose(std.softmax(x=x[:, :509])["y"], powers / powers.sum(-1)[:, None], rtol=1e-5)
 
@@ -72,7 +84,7 @@ fn sum_to(n: index) -> index { return n / 251 * (250 * 251 / 2) + n % 251 * (n %
 
 @pytest.mark.slow
 @pytest.mark.parametrize("n", [20011, 2**31 + 4099])
-def test_past_31_bits(library_daemon, n):
-    if default_device(library_daemon).memory_capacity_bytes < 16 * n:
+def test_past_31_bits(library_daemon, device_name, std, n):
+    if info(library_daemon, device_name).memory_capacity_bytes < 16 * n:
         pytest.skip("the device has too little memory")
-    assert library_daemon.run(HUGE, n=n)["wrong"].tolist() == [0] * 7
+    assert std.run(HUGE, "main", n=n)["wrong"].tolist() == [0] * 7

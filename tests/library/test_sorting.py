@@ -24,7 +24,8 @@ def order(x, descending=False, axis=-1):
 
 @pytest.mark.parametrize(
     "shape",
-    [(0, 5), (2, 0), (3, 1), (1031, 2), (67, 37), (3, 2048), (1, 2049), (3, 4097), (1, 150001)],
+    [(0, 5), (2, 0), (3, 1), (1031, 2), (67, 37), (2, 128), (2, 129)]
+    + [(3, 2048), (1, 2049), (3, 4097), (1, 150001)],
 )
 def test_argsort_is_stable(std, shape):
     x, indices = keys(shape), blank(shape, np.int64)
