@@ -13,8 +13,8 @@ CTEST := ctest --output-on-failure --no-tests=error --timeout 900 --test-dir
 SANITIZED := ASAN_OPTIONS=detect_container_overflow=0:allow_user_poisoning=0 \
   LSAN_OPTIONS=suppressions=$(CURDIR)/tests/leaks.supp:print_suppressions=0
 
-.PHONY: all demo test test-full test-tsan fuzz lint format bench soak dist install clean toolchain lint-toolchain deploy-toolchain \
-  kubernetes-toolchain
+.PHONY: all demo test test-full test-tsan fuzz lint format bench bench-cpu soak dist install clean toolchain lint-toolchain deploy-toolchain \
+  kubernetes-toolchain bench-toolchain
 # The targets share build folders, and Ninja uses every core already.
 .NOTPARALLEL:
 
@@ -29,7 +29,7 @@ test: toolchain deploy-toolchain
 	$(CTEST) build
 	python -m pytest -m 'not slow'
 
-test-full: test kubernetes-toolchain
+test-full: test kubernetes-toolchain bench-toolchain
 	python -m pytest -m slow
 	$(call build,sanitize,build-sanitize,all tests)
 	$(SANITIZED) $(CTEST) build-sanitize
@@ -60,6 +60,10 @@ bench: toolchain
 	$(if $(PEER_PYTHON),$(PEER_PYTHON) bench/peer.py,python bench/table.py) $(BENCH_FLAGS)
 	build/bin/kiln-bench --transfers $(TRANSFER_MIB)
 
+bench-cpu: toolchain bench-toolchain
+	$(call build,release,build,kilnd)
+	CXX=x86_64-conda-linux-gnu-g++ .toolchain/bench/bin/python bench/cpu.py $(BENCH_FLAGS)
+
 soak: toolchain
 	$(call build,release,build,kilnd-faulty)
 	python bench/soak.py $(SOAK_FLAGS)
@@ -86,3 +90,6 @@ deploy-toolchain:
 
 kubernetes-toolchain:
 	@tools/toolchain.sh kubernetes tools/environment-kubernetes.yml
+
+bench-toolchain:
+	@tools/toolchain.sh bench tools/environment-bench.yml

@@ -16,7 +16,7 @@ from timing import WALL_RUNS, Prepared, wall_seconds
 SETTLE_SECONDS = 7
 
 
-def first_result(daemon: Any, device: str) -> str:
+def first_result(daemon: Any, device: str, target: int) -> str:
     x = np.arange(1024, dtype=np.float32)
 
     def run() -> None:
@@ -28,7 +28,8 @@ def first_result(daemon: Any, device: str) -> str:
 
     with daemon.workspace(device=device) as workspace:
         taken = wall_seconds(run) * 1e3
-    return f"From new source to saxpy's result: {taken:.0f} ms, median of {WALL_RUNS} (target 100)."
+    median = f"{taken:.0f} ms, median of {WALL_RUNS}"
+    return f"From new source to saxpy's result: {median} (target {target})."
 
 
 def pipelining(daemon: Any, device: str, shrink: int) -> None:

@@ -130,7 +130,7 @@ def main(with_peer: bool) -> None:
         shrink = options.shrink if options.shrink is not None else 0 if device.gpu else 4
         print(f"Kiln on {device.model}, driver {device.driver}.", flush=True)
         figures: dict[str, Callable[[], str]] = {
-            "first_result": lambda: first_result(daemon, device.name),
+            "first_result": lambda: first_result(daemon, device.name, 100),
             "scaling": lambda: scaling(daemon, device.name, shrink),
             "shares": lambda: shares(folder, device.name, shrink),
             "beside": lambda: beside_a_hog(folder, device.name, shrink),

@@ -54,6 +54,20 @@ def test_a_wrong_result_fails_its_row_and_no_other(tmp_path):
     assert [row[1] == "failed" for row in rows_of(run)] == [True, False]
 
 
+@pytest.mark.slow
+def test_every_side_of_the_cpu_s_tables_gives_the_right_result():
+    python = ROOT / ".toolchain/bench/bin/python"
+    assert python.exists(), "the peers are missing: run `make bench-toolchain`"
+    command = [python, ROOT / "bench/cpu.py", "--shrink", "5", "--rounds", "1"]
+    environment = os.environ | {"CXX": "x86_64-conda-linux-gnu-g++"}
+    run = execute(*command, env=environment)
+    assert run.returncode == 0, run.stderr
+    assert [len(row) for row in rows_of(run)] == [9] * 6 + [5] * 3
+    assert run.stdout.count("\n- ") == 2
+    run = execute(*command, "library", "--sides", "kiln", "numpy", env=environment)
+    assert (run.returncode, len(rows_of(run))) == (0, 11), run.stderr
+
+
 def test_names_an_unknown_device(daemon):
     run = bench("--server", daemon.address, "--device", "vulkan:99", "--stopping")
     assert run.returncode == 1
