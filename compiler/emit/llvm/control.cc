@@ -1,6 +1,7 @@
 #include "compiler/emit/llvm/control.h"
 
 #include <algorithm>
+#include <array>
 #include <ranges>
 
 #include "compiler/emit/llvm/status.h"
@@ -57,23 +58,9 @@ void Control::WriteBlock(const ir::Block& block) {
   }
 }
 
-// Between blocks LLVM packs a vector of bools into small lanes, unless it has registers for them.
-// Words are what comparisons give and what blends take.
-Cell Control::NewMaskCell(const Term& lanes) {
-  const DType kept = frame_.has_mask_registers() ? DType::kBool : DType::kI32;
-  return text_.NewCell(text_.Convert("sext", lanes, kept));
-}
-
-Term Control::GetMask(const Cell& cell) {
-  Term kept = text_.Get(cell);
-  if (cell.dtype == DType::kBool) return kept;
-  return frame_.Apply(Op::kLess, {kept, Integer(cell.dtype, 0, cell.lanes)});
-}
-
 void Control::AddLanes(const std::optional<Cell>& cell, const Term& lanes) {
   if (!cell || text_.ended()) return;
-  text_.Set(*cell,
-            frame_.Apply(Op::kOr, {text_.Get(*cell), text_.Convert("sext", lanes, cell->dtype)}));
+  text_.Set(*cell, frame_.Apply(Op::kOr, {text_.Get(*cell), lanes}));
 }
 
 const Label& Control::Idle() const {
@@ -84,13 +71,13 @@ const Label& Control::Idle() const {
 Control::Construct Control::Open(const Instruction& instruction, Parting parting) {
   Construct construct = {&instruction, parting, frame_.mask(), text_.NewLabel("end")};
   construct.idle = construct.end;
-  if (parting.leaks) construct.finished = NewMaskCell(Integer(DType::kBool, 0, frame_.width()));
+  if (parting.leaks) construct.finished = text_.NewCell(frame_.Every(false));
   return construct;
 }
 
 void Control::Close(const Construct& construct) {
   text_.Begin(construct.end);
-  frame_.set_mask(construct.finished ? GetMask(*construct.finished) : construct.entered);
+  frame_.set_mask(construct.finished ? text_.Get(*construct.finished) : construct.entered);
   if (construct.finished && construct.parting.waits()) {
     text_.ProceedIf(frame_.Any(*frame_.mask()), Idle());
   }
@@ -105,14 +92,15 @@ void Control::WriteInside(const Construct& construct, const ir::Block& block) {
 void Control::WriteIf(const Instruction& branch) {
   const Parting parting = frame_.lanes().Of(branch);
   Construct construct = Open(branch, parting);
-  const Term condition = frame_.Get(branch.operands[0], frame_.LanesOf(branch.operands[0]));
+  const Term condition =
+      parting.splits ? frame_.SetOf(branch.operands[0]) : frame_.Get(branch.operands[0]);
   for (const bool first : {true, false}) {
     const ir::Block& arm = branch.blocks[first ? 0 : 1];
     if (parting.splits && !parting.leaks && arm.instructions.empty()) continue;
     construct.idle = construct.next = first ? text_.NewLabel("else") : construct.end;
     frame_.set_mask(construct.entered);
     if (parting.splits) {
-      frame_.set_mask(frame_.Where(first ? condition : frame_.Apply(Op::kNot, {condition})));
+      frame_.set_mask(frame_.Among(first ? condition : frame_.Apply(Op::kNot, {condition})));
       if (!IsCheapAndHarmless(arm)) text_.ProceedIf(frame_.Any(*frame_.mask()), construct.next);
     } else if (first) {
       text_.ProceedIf(condition, construct.next);
@@ -170,11 +158,11 @@ void Control::WriteFor(const Instruction& loop) {
   const Cell cell = text_.NewCell(frame_.Get(loop.operands[0], frame_.LanesOf(counter)));
   const Parting parting = frame_.lanes().Of(loop);
   if (PaysToRunFullTripsApart(loop)) {
-    WriteLoop(loop, {.continues = parting.continues}, cell, [&] {
-      const int64_t reach = frame_.lanes()[counter].stride * (frame_.width() - 1);
-      const Term last = frame_.Apply(Op::kAdd, {frame_.Get(counter), Integer(cell.dtype, reach)});
-      return frame_.Apply(Op::kLess, {last, frame_.Get(loop.operands[1])});
-    });
+    const int64_t reach = frame_.lanes()[counter].stride * (frame_.width() - 1);
+    const std::array operands = {frame_.Get(loop.operands[1]), Integer(cell.dtype, reach)};
+    const Term last_full = text_.Intrinsic("ssub.sat", operands);
+    WriteLoop(loop, {.continues = parting.continues}, cell,
+              [&] { return frame_.Apply(Op::kLess, {frame_.Get(counter), last_full}); });
   }
   WriteLoop(loop, parting, cell, [&] { return IsBelowEnd(loop); });
 }
@@ -185,23 +173,22 @@ void Control::WriteLoop(const Instruction& loop, Parting parting,
   Construct construct = Open(loop, parting);
   construct.idle = construct.next = text_.NewLabel("next");
   if (parting.splits || parting.breaks || parting.leaks) {
-    construct.repeating = NewMaskCell(frame_.Running());
+    construct.repeating = text_.NewCell(frame_.Running());
     construct.idle = text_.NewLabel("idle");
   }
   const Label head = text_.NewLabel("trip");
   text_.Begin(head);
   if (construct.repeating) {
-    frame_.set_mask(GetMask(*construct.repeating));
-    text_.Set(*construct.repeating, Integer(construct.repeating->dtype, 0, frame_.width()));
+    frame_.set_mask(text_.Get(*construct.repeating));
+    text_.Set(*construct.repeating, frame_.Every(false));
   }
   if (counter) frame_.Bind(loop.blocks[0].arguments[1], text_.Get(*counter));
   if (const std::optional<Term> goes_on = test()) {
     if (construct.finished) {
-      const Term stops = frame_.Apply(Op::kNot, {*goes_on});
-      AddLanes(construct.finished,
-               frame_.Where(parting.splits ? stops : text_.Splat(stops, frame_.width())));
+      const Term each = parting.splits ? *goes_on : text_.Splat(*goes_on, frame_.width());
+      AddLanes(construct.finished, frame_.Among(frame_.Apply(Op::kNot, {frame_.SetOf(each)})));
     }
-    if (parting.splits) frame_.set_mask(frame_.Where(*goes_on));
+    if (parting.splits) frame_.set_mask(frame_.Among(frame_.SetOf(*goes_on)));
     text_.ProceedIf(parting.splits ? frame_.Any(*frame_.mask()) : *goes_on, construct.end);
   }
   if (loop.immediate == kWatchesForStop) text_.ProceedIf(MayGoOn(frame_), stopped_);
@@ -212,7 +199,7 @@ void Control::WriteLoop(const Instruction& loop, Parting parting,
   if (construct.repeating) {
     text_.Begin(construct.idle);
     const Term repeats =
-        parting.continues ? frame_.Any(GetMask(*construct.repeating)) : Integer(DType::kBool, 0);
+        parting.continues ? frame_.Any(text_.Get(*construct.repeating)) : Integer(DType::kBool, 0);
     text_.Branch(repeats, construct.next, construct.end);
   }
   text_.Begin(construct.next);

@@ -50,8 +50,6 @@ class Control {
   bool PaysToRunFullTripsApart(const ir::Instruction& loop) const;
   Term IsBelowEnd(const ir::Instruction& loop);
   const Label& Idle() const;
-  Cell NewMaskCell(const Term& lanes);
-  Term GetMask(const Cell& cell);
   void AddLanes(const std::optional<Cell>& cell, const Term& lanes);
 
   Frame& frame_;

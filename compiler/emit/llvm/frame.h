@@ -13,7 +13,8 @@
 
 namespace kiln::codegen::llvm_ir {
 
-// Which lanes are running, as a vector of bools, or nothing where all are known to be.
+// Which lanes are running, or nothing where all are known to be. A set of lanes is a vector of
+// bools where the processor has registers for those, and otherwise of words that are 0 or -1.
 using Mask = std::optional<Term>;
 
 // What the parts of the emitter share: the text, what each of the kernel's values is called in it,
@@ -54,15 +55,24 @@ class Frame {
 
   const Mask& mask() const { return mask_; }
   void set_mask(Mask mask) { mask_ = std::move(mask); }
-  Term Running() const { return mask_.value_or(Integer(ir::DType::kBool, 1, width())); }
-  // The running lanes in which the condition holds.
-  Term Where(const Term& condition);
+  // A set of all lanes or of none.
+  Term Every(bool in) const;
+  Term Running() const { return mask_.value_or(Every(true)); }
+  // The lanes in which a vector of bools, or one of the kernel's bools, is true.
+  Term SetOf(const Term& bools);
+  Term SetOf(ir::Value condition, int depth = 0);
+  // Those of a set that are running.
+  Term Among(const Term& set);
   // Takes `fresh` in the running lanes, and `old` in the others.
   Term Blend(const Term& fresh, const Term& old);
+
+  // These take a set of lanes, or a vector of bools.
+  Term Bools(const Term& set);
   // A u64 with a bit for each lane.
-  Term Bits(const Term& flags);
-  Term Any(const Term& flags);
-  Term All(const Term& flags);
+  Term Bits(const Term& set);
+  Term Any(const Term& set);
+  Term All(const Term& set);
+
   // Writes a loop over the running lanes, in order.
   void ForEachLane(absl::FunctionRef<void(const Term& lane)> write);
 

@@ -103,7 +103,7 @@ Term Memory::Load(const Instruction& load) {
   const int64_t stride = Stride(load, dtype);
   if (stride == 0 || std::abs(stride) > kLongestLoadedStride) return Gather(load, dtype);
   if (!frame_.mask()) return LoadRun(load, dtype, stride);
-  const Term mask = *frame_.mask();
+  const Term mask = frame_.Bools(*frame_.mask());
   if (stride == 1 && Masks(dtype)) {
     const Term zeros = Integer(dtype, 0, frame_.width());
     const std::string address = Address(load, frame_.Get(load.operands[2]));
@@ -168,7 +168,7 @@ void Memory::StoreRun(const Instruction& store, const Term& value) {
   const auto whole = [&] { text_.Store(value, address); };
   const auto masked = [&] {
     text_.Do("call void @llvm.masked.store(", value.Typed(), ", ptr ", address, ", i32 ",
-             ir::Bytes(value.dtype), ", ", frame_.Running().Typed(), ")");
+             ir::Bytes(value.dtype), ", ", frame_.Bools(frame_.Running()).Typed(), ")");
   };
   if (!frame_.mask()) {
     whole();
@@ -195,7 +195,8 @@ void Memory::Scatter(const Instruction& store, Term value) {
   }
   const std::string addresses = text_.Offset(bases_.at(array), frame_.dtype(array), subscripts);
   text_.Do("call void @llvm.masked.scatter(", value.Typed(), ", <", frame_.width(), " x ptr> ",
-           addresses, ", i32 ", ir::Bytes(value.dtype), ", ", frame_.Running().Typed(), ")");
+           addresses, ", i32 ", ir::Bytes(value.dtype), ", ",
+           frame_.Bools(frame_.Running()).Typed(), ")");
 }
 
 void Memory::Update(const Instruction& atomic) {

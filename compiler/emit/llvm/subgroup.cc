@@ -52,7 +52,7 @@ Term Scan(Frame& frame, Op op, Term values, const Term& neutral) {
 
 Term AcrossLanes(Frame& frame, const Instruction& instruction) {
   const ir::Value operand = instruction.operands[0];
-  if (instruction.op == Op::kBallot) return frame.Bits(frame.Where(frame.Vector(operand)));
+  if (instruction.op == Op::kBallot) return frame.Bits(frame.Among(frame.SetOf(operand)));
   if (instruction.op == Op::kShuffle) {
     const ir::Value lane = instruction.operands[1];
     return frame.lanes()[lane].uniform() ? frame.InLane(operand, frame.Get(lane))
