@@ -63,7 +63,9 @@ class VectorMapper {
     const size_t rank = space.extents.size();
     // Rows that cannot fill a vector are joined into one, and each lane then finds its own place.
     const bool by_rows = rank > 1 && grids_.MostTrips(loop, rank - 1) >= lanes_;
-    const Expr length = by_rows ? space.extents[0].Apply(Op::kMin, space.total) : space.total;
+    const Expr length =
+        by_rows ? space.extents[0].Apply(Op::kMin, space.total).Within(Index(0), space.total)
+                : space.total;
     const Expr rows = by_rows ? space.total / length : Index(1);
     const Expr in_row = length.Apply(Op::kCeilDiv, lanes_);
     const Expr vectors = (rows * in_row).Within(Index(0), space.total);
