@@ -1,3 +1,5 @@
+# Only parts of LLVM that Kiln leaves out need it.
+set(CMAKE_DISABLE_FIND_PACKAGE_LibXml2 ON)
 find_package(LLVM 21.1 CONFIG REQUIRED)
 find_package(TBB CONFIG REQUIRED)
 

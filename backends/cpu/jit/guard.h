@@ -26,8 +26,6 @@ inline void StartLlvm() {
   std::call_once(once, [] {
     llvm::InitializeNativeTarget();
     llvm::InitializeNativeTargetAsmPrinter();
-    // Its handlers pass on the signals of threads that are not inside LLVM.
-    llvm::CrashRecoveryContext::Enable();
     llvm::install_fatal_error_handler([](void* /*data*/, const char* reason, bool /*crash*/) {
       fatal_error = reason;
       if (auto* context = llvm::CrashRecoveryContext::GetCurrent()) context->HandleExit(1);
@@ -40,6 +38,9 @@ inline void StartLlvm() {
 template <typename Work>
 auto Guarded(const Work& work) {
   StartLlvm();
+  // A signal in a thread that is not inside LLVM goes on to the handler that was there before, and
+  // turns this off.
+  llvm::CrashRecoveryContext::Enable();
   fatal_error = "it crashed";
   decltype(work()) result;
   if (!llvm::CrashRecoveryContext().RunSafely([&] { result = work(); })) {
