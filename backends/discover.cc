@@ -124,7 +124,6 @@ class Search {
 
   void FindCpu() {
 #if KILN_CPU
-    if (options_.devices.empty()) return;
     const DeviceInfo info = cpu::Describe(options_);
     Offer(info, [&] { return cpu::OpenDevice(info); });
 #endif
