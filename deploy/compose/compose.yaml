@@ -2,7 +2,8 @@
 #
 #   docker compose -f deploy/compose/compose.yaml up -d
 #
-# Nothing here asks for a password, so every port must stay on 127.0.0.1.
+# Nothing here asks for a password, so every port must stay on 127.0.0.1, and Docker must be 28 or
+# later: older ones let the local network reach such ports.
 name: kiln
 
 x-confined: &confined

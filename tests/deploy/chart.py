@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import re
+import stat
 import subprocess
 from pathlib import Path
 
@@ -30,7 +31,7 @@ EVERYTHING = {
         "ops": {"admin": True, "tokens": [HASH]},
     },
     "settings": {"hold_clocks": 0, "limits": {"max_connections": 99}, "defaults": {"runs": 5}},
-    "tls": {"extraNames": ["kiln.example.com"]},
+    "tls": {"extraNames": ["kiln.example.com", "192.0.2.7"]},
     "cache": {"persistent": True, "storageClassName": "fast"},
     "drain": {"delaySeconds": 20, "graceSeconds": 3600},
     "disruptionBudget": {"maxUnavailable": "50%"},
@@ -137,6 +138,15 @@ class Pod:
         for old, new in self._replacements.items():
             text = text.replace(old, new)
         return text
+
+    def mount_claim(self, path):
+        """Changes the modes in a persistent volume as the kubelet does for the pod's fsGroup."""
+        root, shared = Path(self.local(path)), stat.S_ISGID | 0o770
+        lazy = self.spec["securityContext"].get("fsGroupChangePolicy") == "OnRootMismatch"
+        if lazy and root.stat().st_mode & shared == shared:
+            return
+        for each in [root, *root.rglob("*")]:
+            each.chmod(each.stat().st_mode | (shared if each.is_dir() else 0o660))
 
     def words(self, key):
         return [self.local(word) for word in self.container[key]]

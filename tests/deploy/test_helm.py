@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import os
 import signal
 import socket
 import socketserver
@@ -19,6 +20,7 @@ from chart import CHART, EVERYTHING, HASH, VALUES, Helm, Pod
 from command import SAXPY, SAXPY_ARGUMENTS, Kiln
 from faulty import FaultyDaemon
 from harness import BIN, PATIENCE, ROOT, Daemon, wait_until
+from monitoring import promtool
 from proxy import Nginx, free_port
 
 DAEMON, PROXY = ("StatefulSet", "kiln"), ("Deployment", "kiln-proxy")
@@ -132,6 +134,45 @@ def test_the_config_and_secrets_serve_tenants_and_prometheus(everything, tmp_pat
             assert 'tenant="Vision_2.x"' in page.read().decode()
 
 
+def test_the_certificate_is_good_for_extra_names_and_addresses(everything, tmp_path):
+    for name in ["ca.crt", "tls.crt"]:
+        (tmp_path / name).write_text(everything.secret("kiln-tls", name))
+    for check in [["-verify_hostname", "kiln.example.com"], ["-verify_ip", "192.0.2.7"]]:
+        command = ["openssl", "verify", "-CAfile", "ca.crt", *check, "tls.crt"]
+        subprocess.run(command, cwd=tmp_path, check=True)
+
+
+def test_a_claimed_cache_serves_the_next_pod(everything, tmp_path):
+    pod = Pod(everything, DAEMON, tmp_path)
+
+    def files_after_a_run():
+        pod.mount_claim("/var/cache/kiln")
+        with Daemon(tmp_path, *pod.words("args")) as daemon:
+            kiln = client(everything, tmp_path, daemon.address, "123")
+            kiln("run", SAXPY, *SAXPY_ARGUMENTS)
+        return {file.stat().st_ino for file in Path(pod.local("/var/cache/kiln")).iterdir()}
+
+    # An entry that is refused is written again, as a new file.
+    assert files_after_a_run() == files_after_a_run() != set()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scheduled", [3, 2, 0])
+def test_an_alert_tells_of_pods_that_are_on_no_node(everything, tmp_path, scheduled):
+    rules = everything["PrometheusRule", "kiln-pods"]["spec"]
+    (tmp_path / "rules.yml").write_text(yaml.safe_dump(rules))
+    # One has been restarted, and the last two are of other releases.
+    pods = {f"team/kiln-{n}": "1x30" if n < scheduled else "1x9 stale" for n in range(3)}
+    pods |= {"team/kiln-0": "1x24 stale _ 1x3"} if scheduled else {}
+    pods |= {"team/kiln-2-0": "1x30", "other/kiln-2": "1x30"}
+    series = [{"series": f'up{{job="kiln", instance="{p}"}}', "values": v} for p, v in pods.items()]
+    firing = 'count(ALERTS{alertname="KilnDaemonMissing", alertstate="firing"}) or vector(0)'
+    check = {"expr": firing, "eval_time": "26m", "exp_samples": [{"value": int(scheduled < 3)}]}
+    test = {"interval": "1m", "input_series": series, "promql_expr_test": [check]}
+    (tmp_path / "t.yml").write_text(yaml.safe_dump({"rule_files": ["rules.yml"], "tests": [test]}))
+    promtool("test", "rules", tmp_path / "t.yml")
+
+
 def test_the_probes_spare_a_daemon_that_is_reopening_its_device(everything, tmp_path):
     pod = Pod(everything, DAEMON, tmp_path)
     with FaultyDaemon(tmp_path, *pod.words("args")) as daemon:
@@ -183,19 +224,26 @@ def test_the_proxy_follows_ready_pods_and_leaves_workspaces_alone(helm, tool, tm
     ready, domain = hosts[:1], "team.svc.cluster.local"
     with contextlib.ExitStack() as stack:
         resolver = stack.enter_context(name_server(f"kiln-daemons.{domain}", ready))
-        release = helm.render(NO_GPU | {"tls": {"enabled": tls}, "proxy": {"resolver": resolver}})
+        release = helm.render(NO_GPU | {"tls": {"enabled": tls}})
+        resolv = tmp_path / "resolv.conf"
+        resolv.write_text(f"search {domain}\nnameserver ::1\n" + f"nameserver {resolver}\n" * 2)
         flags = Pod(release, DAEMON, tmp_path / "daemon").words("args")
         daemons = [Daemon(tmp_path, *flags, listen=f"{host}:{port}") for host in hosts]
         for daemon in daemons:
             stack.enter_context(daemon)
         names = {f"kiln-{n}.{domain}:7450": each.address for n, each in enumerate(daemons)}
         names |= {
+            "/etc/resolv.conf": str(resolv),
             ":7450 resolve": f":{port} resolve",
             "listen 7450": f"listen 127.0.0.1:{entrance}",
         }
         pod = Pod(release, PROXY, tmp_path / "proxy", names)
-        command = pod.words("command")
-        folder = Path(command[command.index("-c") + 1]).parent
+        _, *flags = pod.words("args")
+        folder = Path(flags[flags.index("-c") + 1]).parent
+        # The pod's own command, as far as the check of its files.
+        flags[-1] += " user root;" if os.geteuid() == 0 else ""
+        (folder / "var/tmp/nginx").mkdir(parents=True)
+        subprocess.run([*pod.words("command"), tool("nginx"), "-tp", folder, *flags], check=True)
         nginx = stack.enter_context(Nginx(tool("nginx"), folder, entrance))
         kiln = client(release, tmp_path, nginx.address, "default")
 

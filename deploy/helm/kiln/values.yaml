@@ -26,6 +26,8 @@ tolerations: []
 affinity: {}
 priorityClassName: ""
 podAnnotations: {}
+# Where the nodes mount NVIDIA's driver in /usr/local/nvidia, as GKE's do:
+#   [{name: LD_LIBRARY_PATH, value: /usr/local/nvidia/lib64}]
 env: []
 
 # The [tenants] of kilnd's config file. One that lists no hashes in `tokens` gets a token from the
@@ -54,13 +56,14 @@ tls:
   existingSecret: ""
   # A name in that certificate, for the proxy to check. By default the Service's own.
   serverName: ""
-  # More names for the certificate that the chart makes.
+  # More names, or IPv4 addresses, for the certificate that the chart makes.
   extraNames: []
 
 # Compiled programs and tuning results. Leave `size` above settings.cache_size.
 cache:
   size: 2Gi
-  # With a claim for each daemon, they outlive its pod.
+  # With a claim for each daemon, they outlive its pod. Kubernetes then refuses any change to these
+  # three, as it does turning this on, until you delete the StatefulSet.
   persistent: false
   storageClassName: ""
 
@@ -88,9 +91,9 @@ proxy:
   # nginx 1.27.3 or later.
   image:
     repository: nginx
-    tag: 1.31.1
+    tag: 1.31.7
     pullPolicy: IfNotPresent
-  resolver: kube-dns.kube-system.svc.cluster.local
+  # What the names of Services end in.
   clusterDomain: cluster.local
   resources:
     requests:

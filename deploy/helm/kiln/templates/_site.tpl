@@ -7,7 +7,7 @@ workspaces.conf: |
   server {{ $name }}-{{ . }}.{{ $domain }}:7450 max_fails=0;
   {{- end }}
 runs.conf: |
-  resolver {{ .Values.proxy.resolver }} valid=2s;
+  include /var/cache/nginx/resolver.conf;
   server {{ $name }}-daemons.{{ $domain }}:7450 resolve fail_timeout=5s;
 listen.conf: |
   listen 7450 {{ if .Values.tls.enabled }}ssl {{ end }}so_keepalive=30s:10s:3;

@@ -24,8 +24,6 @@ spec:
   podManagementPolicy: Parallel
   updateStrategy:
     type: {{ .Values.updateStrategy }}
-  # The proxies learn of one daemon's return before the next leaves.
-  minReadySeconds: {{ int .Values.drain.delaySeconds }}
   selector:
     matchLabels: {{- include "kiln.selector" (list . "daemon") | nindent 6 }}
   template:
@@ -52,6 +50,9 @@ spec:
       {{- end }}
       securityContext:
         {{- include "kiln.podSecurity" 10001 | nindent 8 }}
+        # Otherwise each mount lets the group write to every file of the cache, and kilnd will not
+        # load machine code from such a file.
+        fsGroupChangePolicy: OnRootMismatch
         {{- with .Values.supplementalGroups }}
         supplementalGroups: {{ toJson . }}
         {{- end }}

@@ -34,3 +34,29 @@ metadata:
   labels: {{- toYaml $labels | nindent 4 }}
 spec: {{- .Files.Get "files/alerts.yml" | nindent 2 }}
 {{- end }}
+{{- if and .Values.metrics.rules .Values.metrics.serviceMonitor }}
+---
+# A pod that is on no node is no target, so no scrape fails and KilnDaemonDown is silent.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ $name }}-pods
+  labels: {{- toYaml $labels | nindent 4 }}
+spec:
+  groups:
+    - name: {{ $name }}-pods
+      rules:
+        - alert: KilnDaemonMissing
+          expr: |
+            (count(up{job="kiln", instance=~"{{ .Release.Namespace }}/{{ $name }}-[0-9]+"}) or vector(0))
+            < {{ int .Values.replicas }}
+          for: 5m
+          labels:
+            severity: critical
+            namespace: {{ quote .Release.Namespace }}
+          annotations:
+            summary: Only {{ "{{ $value }}" }} of the {{ int .Values.replicas }} daemons of {{ $name }} have a pod on a node
+            description: >-
+              Calls for the others' workspaces fail. `kubectl -n {{ .Release.Namespace }} describe pods`
+              says what they wait for, such as a free GPU.
+{{- end }}

@@ -55,8 +55,16 @@ spec:
         - name: nginx
           image: {{ printf "%s:%s" .Values.proxy.image.repository .Values.proxy.image.tag | quote }}
           imagePullPolicy: {{ .Values.proxy.image.pullPolicy }}
+          # nginx must be told the DNS server, whose Service has no one name in all clusters.
           # The image's stop signal is SIGQUIT, on which nginx lets its calls finish.
-          command: [nginx, -c, /etc/kiln-proxy/nginx.conf, -e, stderr, -g, "daemon off; pid /var/cache/nginx/nginx.pid; error_log stderr warn;"]
+          command:
+            - sh
+            - -ec
+            - |
+              awk '/^nameserver [0-9]+\./ { print "resolver", $2, "valid=2s;"; exit }' \
+                /etc/resolv.conf > /var/cache/nginx/resolver.conf
+              exec "$0" "$@"
+          args: [nginx, -c, /etc/kiln-proxy/nginx.conf, -e, stderr, -g, "daemon off; pid /var/cache/nginx/nginx.pid; error_log stderr warn;"]
           ports:
             - {name: grpc, containerPort: 7450}
           resources: {{- toYaml .Values.proxy.resources | nindent 12 }}

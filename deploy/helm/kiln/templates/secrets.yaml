@@ -42,7 +42,11 @@ data:
   {{- toYaml $old.data | nindent 2 }}
   {{- else }}
   {{- $ca := genCA (print $name " authority") 3650 }}
-  {{- $pair := genSignedCert $name (list "127.0.0.1") $names 3650 $ca }}
+  {{- $addresses := list "127.0.0.1" }}
+  {{- range $names }}
+    {{- if regexMatch "^[0-9.]+$" . }}{{ $addresses = append $addresses . }}{{ end }}
+  {{- end }}
+  {{- $pair := genSignedCert $name $addresses $names 3650 $ca }}
   ca.crt: {{ b64enc $ca.Cert }}
   tls.crt: {{ b64enc $pair.Cert }}
   tls.key: {{ b64enc $pair.Key }}
