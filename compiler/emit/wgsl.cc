@@ -290,11 +290,31 @@ absl::Status CheckBlock(const ir::Kernel& kernel, const ir::Block& block, int de
   return absl::OkStatus();
 }
 
+// No compiler reads the text here, so a type that a pass overlooked would reach the host.
+absl::Status CheckTypes(const ir::Kernel& kernel, const Arguments& arguments) {
+  const analysis::Values values(kernel);
+  const auto lacking = [&](Value value) {
+    const DType dtype = kernel.types[value].dtype;
+    return dtype != DType::kBool && ir::Bytes(dtype) != 4;
+  };
+  const auto computes = [&](const Instruction& instruction) {
+    return std::ranges::any_of(instruction.results, [&](Value result) {
+      return lacking(result) && !values.AtLaunch(result);
+    });
+  };
+  if (std::ranges::none_of(arguments.scalars, lacking) &&
+      !analysis::Contains(kernel.body, computes)) {
+    return absl::OkStatus();
+  }
+  return absl::InternalError(StrCat(kernel.name, ": a type that WGSL lacks was not lowered"));
+}
+
 }  // namespace
 
 absl::Status EmitWgsl(const ir::ValidKernel& kernel, const Arguments& arguments,
                       const Specialization& specialization, const ir::Target& target,
                       Program& program) {
+  KILN_RETURN_IF_ERROR(CheckTypes(*kernel, arguments));
   KILN_RETURN_IF_ERROR(CheckBlock(*kernel, kernel->body, 0, target));
   KILN_RETURN_IF_ERROR(CheckLimit(*kernel, kernel->position, target, std::ssize(arguments.scalars),
                                   kMostScalars, "words of arguments"));

@@ -13,6 +13,8 @@
 #include "compiler/lang/printer.h"
 #include "compiler/lang/validate.h"
 #include "compiler/plan/fuse.h"
+#include "compiler/standalone.h"
+#include "compiler/targets.h"
 
 namespace kiln::fuzz {
 namespace {
@@ -84,6 +86,25 @@ void TryKernel(const ir::Kernel& kernel, const ir::Target& target, std::string_v
   }
 }
 
+// As a device gets it, and as `--emit wgsl` gives it.
+void TryWgsl(const v1::Module& module, const v1::Signature& signature, std::string_view text) {
+  const ir::Target target = codegen::WgslTarget();
+  const check::Instance instance = check::TypicalInstance(module, signature);
+  lang::Diagnostics diagnostics;
+  const absl::StatusOr<ir::Plan> plan = check::Instantiate(module, instance, target, diagnostics);
+  if (absl::IsInvalidArgument(plan.status())) return;
+  RequireOk(plan.status(), text);
+  size_t values = 0;
+  ir::Walk(plan->body, [&](const ir::Instruction& launch) {
+    if (launch.op == ir::Op::kLaunch) values += plan->kernels[launch.immediate].types.size();
+  });
+  for (const ir::Kernel& kernel : plan->kernels) TryKernel(kernel, target, text);
+  if (values > kMaxCompiledValues) return;
+  const absl::Status status =
+      codegen::ExportWgsl(signature, instance, *plan, target, true).status();
+  if (!absl::IsUnimplemented(status) && !absl::IsResourceExhausted(status)) RequireOk(status, text);
+}
+
 // `source` is empty for a module that did not come from text.
 void TryValidModule(const v1::Module& module, std::string_view source) {
   const std::string text = lang::Print(module);
@@ -94,6 +115,7 @@ void TryValidModule(const v1::Module& module, std::string_view source) {
   if (!lang::HasErrors(diagnostics)) {
     const ir::Target target = ChooseTarget(module);
     for (const v1::Signature& signature : signatures) {
+      if (module.expressions_size() % 3 == 0) TryWgsl(module, signature, text);
       check::Instance instance = check::TypicalInstance(module, signature);
       instance.tuning = true;
       const absl::StatusOr<ir::Plan> plan =
