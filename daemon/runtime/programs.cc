@@ -90,9 +90,9 @@ Cache<Plan>::Result MakePlan(const Module& module, const check::Instance& instan
 // A form that the device does not take is written for a typical device that does.
 ir::Target TargetFor(v1::Emit emit, const ir::Target& device) {
   if (emit == v1::EMIT_IR) return device;
-  ir::Language language = ir::Language::kSpirv;
-  if (emit == v1::EMIT_LLVM) language = ir::Language::kLlvm;
-  if (emit == v1::EMIT_WGSL) language = ir::Language::kWgsl;
+  // It is for another host, whatever this daemon has.
+  if (emit == v1::EMIT_WGSL) return codegen::GenericTarget(ir::Language::kWgsl);
+  const ir::Language language = emit == v1::EMIT_LLVM ? ir::Language::kLlvm : ir::Language::kSpirv;
   return language == device.language ? device : codegen::GenericTarget(language);
 }
 

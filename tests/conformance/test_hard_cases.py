@@ -128,6 +128,20 @@ def test_narrow_neighbours_are_not_disturbed(device, dtype):
                 assert device.run(text, {"x": x, "y": y})["y"].buffer == wanted.buffer
 
 
+@pytest.mark.parametrize("dtype", ["u8", "i32", "i64"])
+def test_views_of_one_buffer_that_are_read_and_written(device, dtype):
+    source = f"""kernel main(x: [n]{dtype}, y: mut [n]{dtype}, z: mut [n]{dtype}) {{
+      parallel i in 0..n {{ y[i] = x[i] * 3; z[i % 2] += x[i]; }}
+    }}"""
+    whole = Array.of(dtype, range(63))
+    views = {"z": (0, 1), "x": (41, -1), "y": (42, 1)}
+    arguments = {
+        name: whole.but(shape=(21,), offset=offset, strides=(stride,))
+        for name, (offset, stride) in views.items()
+    }
+    assert device.check(source, arguments)["y"].buffer[42] == 123
+
+
 def test_one_thread_counts_to_100000(workspace):
     source = """kernel main(n: index, r: out [2]f32) {
       parallel once in 0..1 {

@@ -46,7 +46,7 @@ def partition(array, order, thread, sizes, padding=None, offset=0):
     """`order` has a name and a direction for each digit. `sizes` has the locals and the threads."""
     flat = reshape(array, [math.prod(array.shape)])
     # The slowest coordinate takes what is left, even for a thread that has no place.
-    coordinates = unravel(thread, [thread + 1, *sizes["t"][-2::-1]])[::-1]
+    coordinates = unravel(thread, [max(thread, 0) + 1, *sizes["t"][-2::-1]])[::-1]
 
     def locate(at):
         position, weight = offset, 1
