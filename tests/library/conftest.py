@@ -1,6 +1,10 @@
-"""Runs the tests of the standard library on every device, with one daemon for each device."""
+"""Runs the tests of the standard library on every device, with one daemon for each device.
+
+Where the device has no f64, a test whose `dtype` is that must end in the refusal.
+"""
 
 import each_device
+import numpy as np
 import pytest
 from library import Library
 
@@ -8,6 +12,16 @@ from library import Library
 def pytest_generate_tests(metafunc):
     if "device_name" in metafunc.fixturenames:
         metafunc.parametrize("device_name", each_device.names(), indirect=True, scope="session")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call(pyfuncitem):
+    given = pyfuncitem.funcargs
+    if "std" not in given or np.dtype(given.get("dtype", "f4")) != np.float64:
+        return (yield)
+    with given["std"].needing_f64():
+        return (yield)
+    return True
 
 
 @pytest.fixture(scope="session")

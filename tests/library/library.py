@@ -1,7 +1,9 @@
 """Calls the standard library as one would call NumPy with `out=`."""
 
+import contextlib
+
 import numpy as np
-from harness import array_pb2
+from harness import array_pb2, fails
 
 rng = np.random.default_rng(4)
 
@@ -14,6 +16,13 @@ class Library:
 
     def __init__(self, workspace):
         self.workspace = workspace
+        self.has_f64 = "f64" in workspace.daemon.default_device().features
+
+    def needing_f64(self):
+        """If the device has no f64, requires the block to end in the refusal."""
+        if self.has_f64:
+            return contextlib.nullcontext()
+        return fails("UNIMPLEMENTED", ": line ", " uses f64, which ")
 
     def __getattr__(self, name):
         return lambda **arguments: self.run("", f"std.{name}", **arguments)

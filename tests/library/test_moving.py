@@ -78,7 +78,10 @@ def test_histogram(std, n, bins):
     x, counts = numbers(n), blank(bins, np.int64)
     x[1:6] = [np.nan, np.inf, -1.5, 2, -np.inf][: max(n - 1, 0)]
     std.histogram(x=x, bins=bins, low=-1.5, high=2.0, counts=counts)
-    assert_array_equal(counts, np.histogram(wide(x), bins, (-1.5, 2))[0])
+    misplaced = np.cumsum(counts - np.histogram(wide(x), bins, (-1.5, 2))[0])
+    # With edges in f32, an element within a few roundings of one may fall on its other side.
+    near = np.abs(wide(x) - np.linspace(-1.5, 2, bins + 1)[1:, None]) < (0 if std.has_f64 else 5e-7)
+    assert misplaced[-1] == 0 and (np.abs(misplaced) <= near.sum(1)).all()
 
 
 def test_histogram_of_integers_on_the_edges(std):

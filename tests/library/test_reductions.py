@@ -55,19 +55,23 @@ def test_half_floats_are_summed_in_f32(std):
 
 def test_mean(std):
     x = numbers((5, 131), np.int16)
-    assert_allclose(std.mean(x=x)["y"], x.mean(), rtol=1e-14)
+    with std.needing_f64():
+        assert_allclose(std.mean(x=x)["y"], x.mean(), rtol=1e-14)
+    assert_allclose(std.mean(x=x, U="f32")["y"], x.mean(), atol=1e-2)
     x = numbers((5, 131))
     assert_allclose(std.mean_along(x=x)["y"], wide(x).mean(-1), atol=1e-6)
 
 
 def test_reductions_of_views(std):
-    x = scattered(numbers((5, 67, 29), np.float64))
+    dtype = np.float64 if std.has_f64 else np.float32
+    # Their sums are exact in either.
+    x = scattered(np.round(1000 * numbers((5, 67, 29), dtype)))
     assert_allclose(std.sum(x=x)["y"], x.sum())
-    y = scattered(blank((5, 29), np.float64))
+    y = scattered(blank((5, 29), dtype))
     std.sum_along(x=x, y=y, AXIS=1)
     assert_allclose(y, x.sum(1))
     assert std.argmax(x=x)["y"] == x.argmax()
-    assert std.max(x=np.array(2.5))["y"] == 2.5
+    assert std.max(x=np.array(2.5, dtype))["y"] == 2.5
 
 
 @pytest.mark.parametrize(("shape", "axis"), CASES)
