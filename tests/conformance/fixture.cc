@@ -14,6 +14,7 @@
 #include "absl/strings/substitute.h"
 #include "compiler/check/check.h"
 #include "compiler/lang/parser.h"
+#include "kiln/options.h"
 
 namespace kiln::backend {
 namespace {
@@ -76,6 +77,7 @@ DiscoverOptions TestOptions() {
   const char* validate = std::getenv("KILN_TEST_VALIDATE");
   // NOLINTEND(concurrency-mt-unsafe)
   return {.devices = absl::StrSplit(devices ? devices : "", ',', absl::SkipEmpty()),
+          .webgpu = KILN_WEBGPU != 0,
           .validate = validate == nullptr || std::string_view(validate) != "0"};
 }
 

@@ -13,6 +13,7 @@
 namespace {
 
 std::atomic<WGPUDevice> last_opened = nullptr;
+std::string last_shader;
 std::atomic<bool> refuse_buffers = false;
 std::atomic<bool> panic_over_shader = false;
 std::atomic<bool> destroy_before_submit = false;
@@ -39,6 +40,9 @@ WGPUShaderModule __real_wgpuDeviceCreateShaderModule(WGPUDevice device,
                                                      const WGPUShaderModuleDescriptor* descriptor);
 WGPUShaderModule __wrap_wgpuDeviceCreateShaderModule(WGPUDevice device,
                                                      const WGPUShaderModuleDescriptor* descriptor) {
+  const WGPUStringView text =
+      reinterpret_cast<const WGPUShaderSourceWGSL*>(descriptor->nextInChain)->code;
+  last_shader.assign(text.data, text.length);
   return __real_wgpuDeviceCreateShaderModule(
       device, panic_over_shader.exchange(false) ? nullptr : descriptor);
 }
@@ -78,6 +82,17 @@ TEST_P(WebGpuTest, OutlivesAShaderThatItCannotLoad) {
   const BufferPtr words = Put({1});
   Execute({Call(WgslProgram("words[0] += 6u;"), {words, Allocate(4)})});
   EXPECT_THAT(Get(words), ElementsAre(7));
+}
+
+TEST_P(WebGpuTest, GivesTheDriverAnotherShaderIfOnlyTheNoteDiffers) {
+  const auto before_note = [&](std::string_view note) {
+    codegen::Program program = WgslProgram("");
+    absl::StrAppend(&program.source, "// ", note);
+    EXPECT_TRUE(device().Load(program, nullptr).ok());
+    return last_shader.substr(0, last_shader.find("//"));
+  };
+  EXPECT_EQ(before_note("ann"), before_note("ann"));
+  EXPECT_NE(before_note("ann"), before_note("bob"));
 }
 
 TEST_P(WebGpuTest, StillFillsWhenItRefusesADispatch) {

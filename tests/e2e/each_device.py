@@ -11,12 +11,11 @@ import harness
 def names():
     if given := os.environ.get("KILN_TEST_DEVICES"):
         return given.split(",")
-    with tempfile.TemporaryDirectory() as folder, harness.Daemon(folder) as daemon:
+    with tempfile.TemporaryDirectory() as folder, harness.Daemon(folder, "--webgpu") as daemon:
         listed = daemon.stub.ListDevices(harness.pb.ListDevicesRequest())
         return [device.name for device in listed.devices]
 
 
 def daemon_with(name, folder, *flags, **options):
     """A daemon that offers that device alone."""
-    webgpu = ["--webgpu"] if name.startswith("webgpu") else []
-    return harness.Daemon(folder, "--devices", name, *webgpu, *flags, **options)
+    return harness.Daemon(folder, "--devices", name, *flags, **options)

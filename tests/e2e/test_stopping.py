@@ -1,10 +1,8 @@
-"""Work that never ends by itself is stopped by a deadline, and the device goes on serving."""
+"""Work that never ends by itself is stopped, and the device goes on serving."""
 
 import numpy as np
 import pytest
-from harness import fails
-
-pytestmark = pytest.mark.each_device
+from harness import Daemon, fails
 
 STEP = "x = x * 1664525 + 1013904223;"
 ENDLESS = {
@@ -38,19 +36,34 @@ ENDLESS = {
     "a graph that launches nothing": f"""graph f(y: mut [n]u32) {{
         var x: u32 = 1; while (x | 1) != 0 {{ {STEP} }} }}""",
 }
+# The others end between dispatches.
+LONG_THREADS = list(ENDLESS)[:4]
 
 
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory, device):
+    with Daemon(tmp_path_factory.mktemp("kilnd"), "--webgpu-loop-budget", "3e7") as running:
+        yield running
+
+
+@pytest.mark.each_device
 @pytest.mark.parametrize("name", ENDLESS)
-def test_a_deadline_stops(daemon, name):
-    if daemon.default_device().gpu:
+def test_a_deadline_or_the_loop_budget_stops(daemon, name):
+    info = daemon.default_device()
+    if info.gpu:
         pytest.skip("if stopping were broken, these would hang a real card")
     with daemon.workspace() as workspace:
-        with fails("DEADLINE_EXCEEDED"):
-            workspace.run(ENDLESS[name], y=np.zeros(64, np.uint32), timeout=1.5)
+        if name in LONG_THREADS and info.name.startswith("webgpu"):
+            with fails("RESOURCE_EXHAUSTED", "test.kiln:", reason="LOOP_BUDGET"):
+                workspace.run(ENDLESS[name], y=np.zeros(64, np.uint32))
+        else:
+            with fails("DEADLINE_EXCEEDED"):
+                workspace.run(ENDLESS[name], y=np.zeros(64, np.uint32), timeout=1.5)
         after = workspace.run("kernel f(y: out [1]i32) { parallel i in 0..1 { y[i] = 5; } }")
         assert after["y"] == [5]
 
 
+@pytest.mark.each_device
 def test_a_fault_ends_the_loop_that_it_made_endless(daemon):
     source = """kernel find(x: [n]i32, at: out [1]index) { parallel i in 0..1 {
         var k: index = 0; while x[k] != 42 && k < 100000000 { k += 1; } at[i] = k; } }"""
