@@ -22,7 +22,7 @@ class Library:
         """If the device has no f64, requires the block to end in the refusal."""
         if self.has_f64:
             return contextlib.nullcontext()
-        return fails("UNIMPLEMENTED", ": line ", " uses f64, which ")
+        return fails("UNIMPLEMENTED", " uses f64, which ")
 
     def __getattr__(self, name):
         return lambda **arguments: self.run("", f"std.{name}", **arguments)
