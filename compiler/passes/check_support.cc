@@ -5,6 +5,7 @@
 #include "compiler/analysis/values.h"
 #include "compiler/passes/lowered.h"
 #include "compiler/passes/passes.h"
+#include "compiler/plan/survey.h"
 
 namespace kiln::codegen {
 
@@ -45,7 +46,8 @@ std::string Lacking(const ir::Kernel& kernel, const Instruction& instruction,
 
 // The library's kernels have no line in the user's text.
 std::string Where(const ir::Kernel& kernel, ir::Position position) {
-  return position.line == 0 ? kernel.name : absl::StrCat(kernel.name, ": line ", position.line);
+  const std::string name = plan::IsZeroing(kernel) ? "the zeroing of an array" : kernel.name;
+  return position.line == 0 ? name : absl::StrCat(name, ": line ", position.line);
 }
 
 }  // namespace

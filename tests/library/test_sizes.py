@@ -85,6 +85,7 @@ fn sum_to(n: index) -> index { return n / 251 * (250 * 251 / 2) + n % 251 * (n %
 @pytest.mark.slow
 @pytest.mark.parametrize("n", [20011, 2**31 + 4099])
 def test_past_31_bits(library_daemon, device_name, std, n):
-    if info(library_daemon, device_name).memory_capacity_bytes < 16 * n:
-        pytest.skip("the device has too little memory")
+    device = info(library_daemon, device_name)
+    if device.memory_capacity_bytes < 16 * n or device.limits["max_array_bytes"] < n:
+        pytest.skip("the device has too little memory, or no array so large")
     assert std.run(HUGE, "main", n=n)["wrong"].tolist() == [0] * 7
