@@ -19,6 +19,15 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("device", chosen, indirect=True)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call(pyfuncitem):
+    if not (marker := pyfuncitem.get_closest_marker("needs")):
+        return (yield)
+    with each_device.refused_unless(pyfuncitem.funcargs["daemon"], *marker.args):
+        return (yield)
+    return True
+
+
 @pytest.fixture(scope="module", autouse=True)
 def device(request):
     """In a test marked `each_device`, the name of the one device that any daemon then offers.
@@ -54,6 +63,12 @@ def daemon_for(tmp_path_factory):
 def daemon(daemon_for, device):
     """One kilnd for all the tests, on this device, that need no flags of their own."""
     return daemon_for(device)
+
+
+@pytest.fixture
+def widest(daemon):
+    """The widest float type of the device."""
+    return "f64" if "f64" in daemon.default_device().features else "f32"
 
 
 @pytest.fixture

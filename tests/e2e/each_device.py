@@ -1,5 +1,6 @@
 """For suites that run once on every device, or on those that KILN_TEST_DEVICES names."""
 
+import contextlib
 import functools
 import os
 import tempfile
@@ -19,3 +20,10 @@ def names():
 def daemon_with(name, folder, *flags, **options):
     """A daemon that offers that device alone."""
     return harness.Daemon(folder, "--devices", name, *flags, **options)
+
+
+def refused_unless(daemon, dtype):
+    """If the daemon's device lacks the type, requires the block to end in the refusal."""
+    if dtype in daemon.default_device().features:
+        return contextlib.nullcontext()
+    return harness.fails("UNIMPLEMENTED", f" uses {dtype}, which ")

@@ -128,7 +128,7 @@ def test_sigterm_cancels_what_outlasts_the_grace(tmp_path):
     ],
     ids=["graph loop", "launches", "huge grid", "kernel loop"],
 )
-@pytest.mark.each_device
+@pytest.mark.each_device("vulkan", "cpu")
 def test_a_deadline_stops_endless_work(daemon, body):
     source = f"graph g(x: mut [n]i32) {{ {body} }}"
     before = daemon.memory_used()

@@ -178,7 +178,7 @@ def test_a_long_run_holds_up_only_its_own_arrays(stream):
     )
 
 
-@pytest.mark.each_device
+@pytest.mark.each_device("vulkan", "cpu")
 def test_a_deadline_stops_its_kernel_and_no_other(stream):
     stream.do(zeros("a"), zeros("y"))
     _, late, _, _, a = stream.send(

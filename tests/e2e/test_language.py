@@ -80,6 +80,7 @@ def test_vectors_matrices_and_structs(manual):
     assert_allclose(manual("shade", rays=rays, camera=camera)["light"], expected, atol=1e-3)
 
 
+@pytest.mark.needs("f64")
 @pytest.mark.parametrize("n", [1, 2, 3, 4, 5])
 def test_inverse_and_determinant(daemon, n):
     source = """kernel k<const N>(m: [n]mat<f64, N, N>, inv: out [n]mat<f64, N, N>, det: out [n]f64) {
@@ -253,7 +254,9 @@ def test_philox_gives_the_known_answers_of_its_authors(daemon):
     assert_array_equal(result[1], [0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1])
 
 
-@pytest.mark.parametrize("dtype", ["f16", "f32", "f64"])
+@pytest.mark.parametrize(
+    "dtype", ["f16", "f32", pytest.param("f64", marks=pytest.mark.needs("f64"))]
+)
 def test_random_numbers_have_their_distributions(daemon, dtype):
     source = """kernel k<T: float>(y: out [2, 40000]T) {
       parallel i in 0..40000 { y[0, i] = random_uniform<T>(5, i); y[1, i] = random_normal<T>(5, i, 1); }
@@ -297,6 +300,7 @@ def test_the_matmul_of_the_manual(manual):
         assert_array_equal(result["c"], a.astype(np.float32) @ b)
 
 
+@pytest.mark.each_device("vulkan", "cpu")
 def test_tiles_transpose_map_and_check_their_far_corner(daemon):
     source = """fn shifted(x: f32, by: f32) -> f32 { return select(x < 0.0, 0.0, x + by); }
     const S = tile_shape<f16, f32>();

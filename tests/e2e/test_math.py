@@ -92,7 +92,9 @@ def evaluate(daemon, name, arguments):
     return daemon.run(source, **dict(zip(names, arguments, strict=True)))["r"]
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.needs("f64"))]
+)
 @pytest.mark.parametrize("name", BOUNDS)
 def test_stays_within_the_documented_bound(daemon, name, dtype):
     with np.errstate(all="ignore"):
@@ -118,8 +120,8 @@ def test_every_f16_is_rounded_from_f32(daemon, name):
     assert error.max() <= 1.01
 
 
-def test_results_that_programs_count_on(daemon):
-    for dtype in (np.float32, np.float64):
+def test_results_that_programs_count_on(daemon, widest):
+    for dtype in {"f4", "f8" if widest == "f64" else "f4"}:
         x, y = np.array([[-2, 0, 10, 3, 2], [3, 0, 6, 2, -2]], dtype)
         assert evaluate(daemon, "pow", [x, y]).tolist() == [-8, 1, 1e6, 9, 0.25]
         for name in ("tanh", "erf"):

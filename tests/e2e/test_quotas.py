@@ -345,7 +345,7 @@ def test_a_request_that_would_swell_is_refused_unparsed(limit, kind):
         "parallel i in 0..100000000000 { while x[0] != 1 { x[0] max= 0; } }",
     ],
 )
-@pytest.mark.each_device
+@pytest.mark.each_device("vulkan", "cpu")
 def test_work_that_cannot_be_split_is_stopped(limit, body):
     ann = limit(device_hold="0.5s")
     with ann.workspace() as workspace:
@@ -358,7 +358,7 @@ def test_work_that_cannot_be_split_is_stopped(limit, body):
         assert "RESOURCE_EXHAUSTED" in workspace.arrays()["x"].incomplete
 
 
-@pytest.mark.each_device
+@pytest.mark.each_device("vulkan", "cpu")
 def test_a_streams_work_that_cannot_be_split_is_stopped(limit):
     with limit(device_hold="0.5s").workspace() as workspace, Stream(workspace) as stream:
         _, long, after = stream.send(zeros("y"), run("churn", k=2**31, y="@y"), get("y"))
@@ -377,7 +377,7 @@ def test_a_streams_work_that_cannot_be_split_is_stopped(limit):
     ],
     ids=["reduction", "histogram", "plain", "graph"],
 )
-@pytest.mark.each_device
+@pytest.mark.each_device("vulkan", "cpu")
 def test_work_that_can_be_split_may_take_longer(limit, body):
     source = f"graph long(x: mut [2]i32) {{ {body} }}"
     ann = limit(device_hold="1s")

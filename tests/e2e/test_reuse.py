@@ -40,7 +40,7 @@ def test_arrays_that_are_the_same_or_of_constant_size(daemon, form):
 def test_types_and_generics(daemon, form):
     body = "y[0] = N * size_of<T>() + index(u[1]);"
     kernel = "kernel k<const N = 10, T: number>(u: [p]T, y: out [1]index) " + form.format(body)
-    setup = "var h: [n]f16 = 3; var d: [n]f64 = 5;"
+    setup = "var h: [n]f16 = 3; var d: [n]i64 = 5;"
     calls = ["k(x)", "k(h)", "k(d)", "k<100>(x)", "k<index(7)>(x)", "k<index(8)>(x)"]
     assert results(daemon, kernel, calls, setup) == [42, 23, 85, 402, 30, 34]
 

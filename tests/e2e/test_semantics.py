@@ -1,7 +1,10 @@
 """Promises of docs/language.md, each as a small program with its result written out."""
 
+import contextlib
+
 import numpy as np
 import pytest
+from each_device import refused_unless
 from harness import fails
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -281,7 +284,8 @@ def run_body(daemon, body):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_program(daemon, name):
     body, expected = PROGRAMS[name]
-    assert run_body(daemon, body)["y"].tolist() == expected
+    with refused_unless(daemon, "f64") if "f64" in body else contextlib.nullcontext():
+        assert run_body(daemon, body)["y"].tolist() == expected
 
 
 @pytest.mark.parametrize("name", FAILURES)
@@ -300,9 +304,9 @@ def test_only_the_entry_s_results_are_sent_but_every_snapshot_is(daemon):
 
 
 @pytest.mark.parametrize("loop", ["parallel", "for"])
-def test_print_shows_every_kind_of_value_and_leaves_text_alone(daemon, loop):
+def test_print_shows_every_kind_of_value_and_leaves_text_alone(daemon, loop, widest):
     source = f"""kernel k(n: index) {{ {loop} i in 0..n {{
-      print("%s {{}} \\"é", i == 0, u64(i) - 1, i8(i) - 127, bf16(i) + 1.5, f64(i) + 0.1,
+      print("%s {{}} \\"é", i == 0, u64(i) - 1, i8(i) - 127, bf16(i) + 1.5, {widest}(i) + 0.1,
             vec(f32(i) - INFINITY, NAN));
     }} }}"""
     line = '%s {} "é true 18446744073709551615 -127 1.5 0.1 (-inf, nan)'
@@ -322,14 +326,14 @@ def philox(seed, counter, stream):
 
 
 @pytest.mark.parametrize("loop", ["parallel", "for"])
-def test_random_numbers_come_from_philox(daemon, loop):
+def test_random_numbers_come_from_philox(daemon, loop, widest):
     source = f"""kernel k(x: [n, 3]u64, bits: out [n]vec<u32, 4>, single: out [n]f32,
-                          double: out [n]f64, normal: out [n]f32) {{
+                          double: out [n]{widest}, normal: out [n]f32) {{
       {loop} i in 0..n {{
         let v = load<3>(x, i, 0);
         bits[i] = random_bits(v.x, v.y, v.z);
         single[i] = random_uniform(v.x, v.y, v.z);
-        double[i] = random_uniform<f64>(v.x, v.y, v.z);
+        double[i] = random_uniform<{widest}>(v.x, v.y, v.z);
         normal[i] = random_normal(v.x, v.y, v.z);
       }}
     }}"""
@@ -343,6 +347,7 @@ def test_random_numbers_come_from_philox(daemon, loop):
     assert_array_equal(result["bits"], words)
     u = (words >> 8) / 2**24
     assert_array_equal(result["single"], u[:, 0])
-    assert_array_equal(result["double"], ((words[:, 0] << 32 | words[:, 1]) >> 11) / 2**53)
+    if widest == "f64":
+        assert_array_equal(result["double"], ((words[:, 0] << 32 | words[:, 1]) >> 11) / 2**53)
     normal = np.sqrt(-2 * np.log(1 - u[:, 0])) * np.cos(2 * np.pi * u[:, 2])
     assert_allclose(result["normal"], normal, atol=1e-5)

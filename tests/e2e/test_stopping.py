@@ -37,7 +37,7 @@ ENDLESS = {
         var x: u32 = 1; while (x | 1) != 0 {{ {STEP} }} }}""",
 }
 # The others end between dispatches.
-LONG_THREADS = list(ENDLESS)[:4]
+LONG_THREADS = [*list(ENDLESS)[:4], "a huge reduction"]
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,7 @@ def test_a_deadline_or_the_loop_budget_stops(daemon, name):
         pytest.skip("if stopping were broken, these would hang a real card")
     with daemon.workspace() as workspace:
         if name in LONG_THREADS and info.name.startswith("webgpu"):
-            with fails("RESOURCE_EXHAUSTED", "test.kiln:", reason="LOOP_BUDGET"):
+            with fails("RESOURCE_EXHAUSTED", "loop budget", reason="LOOP_BUDGET"):
                 workspace.run(ENDLESS[name], y=np.zeros(64, np.uint32))
         else:
             with fails("DEADLINE_EXCEEDED"):

@@ -84,3 +84,14 @@ def test_a_budget_that_is_no_count_is_refused(budget):
     command = [BIN / "kilnd", f"--webgpu-loop-budget={budget}", "--check-config"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 2 and "--webgpu-loop-budget: expected a number" in done.stderr
+
+
+@pytest.mark.slow
+def test_a_run_that_holds_the_device_too_long_fails_when_its_kernel_ends(tmp_path):
+    tenants = {"ann": {"device_hold": "0.001s"}, "bob": {}}
+    with Daemon(tmp_path, "--devices", "webgpu:0", tenants=tenants) as daemon:
+        if daemon.default_device().gpu:
+            pytest.skip("it would hold a real card for seconds")
+        with fails("RESOURCE_EXHAUSTED", "device_hold", reason="QUOTA_EXCEEDED"):
+            daemon.run(CHURN, trips=10**8, y=np.zeros(1, np.uint32))
+        assert daemon.tenant("bob").run(BUMP, x=[1])["x"] == 2

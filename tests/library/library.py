@@ -1,9 +1,8 @@
 """Calls the standard library as one would call NumPy with `out=`."""
 
-import contextlib
-
+import each_device
 import numpy as np
-from harness import array_pb2, fails
+from harness import array_pb2
 
 rng = np.random.default_rng(4)
 
@@ -19,10 +18,7 @@ class Library:
         self.has_f64 = "f64" in workspace.daemon.default_device().features
 
     def needing_f64(self):
-        """If the device has no f64, requires the block to end in the refusal."""
-        if self.has_f64:
-            return contextlib.nullcontext()
-        return fails("UNIMPLEMENTED", " uses f64, which ")
+        return each_device.refused_unless(self.workspace.daemon, "f64")
 
     def __getattr__(self, name):
         return lambda **arguments: self.run("", f"std.{name}", **arguments)
