@@ -141,6 +141,7 @@ class Exporter {
 
   std::vector<Value> Known(std::span<const Value> values) const {
     std::vector<Value> formulas;
+    formulas.reserve(values.size());
     for (const Value value : values) formulas.push_back(known_[value]);
     return formulas;
   }

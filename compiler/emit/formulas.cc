@@ -88,7 +88,7 @@ Formulas::Term Formulas::Describe(Op op, ir::DType result,
   return term;
 }
 
-ir::Value Formulas::Apply(Op op, ir::DType result, std::vector<ir::Value> operands) {
+ir::Value Formulas::Apply(Op op, ir::DType result, const std::vector<ir::Value>& operands) {
   if (op == Op::kWithin) return operands[0];
   // The length of a range from zero.
   if (op == Op::kSelect && result == ir::DType::kIndex && !AsConstant(operands[0])) {
@@ -117,7 +117,7 @@ ir::Value Formulas::Follow(const ir::Instruction& instruction, ir::DType result,
   }
   std::vector<ir::Value> operands = instruction.operands;
   for (ir::Value& operand : operands) operand = known[operand];
-  return Apply(instruction.op, result, std::move(operands));
+  return Apply(instruction.op, result, operands);
 }
 
 ir::Value Formulas::BeforeWrapping(ir::Value value) const {

@@ -19,7 +19,7 @@ class Formulas {
   ir::Value Symbol(ir::DType dtype, std::string name, bool size, std::string meaning = "");
   ir::Value Constant(ir::Scalar value) { return builder_.Constant(value); }
   // Any operation that `Evaluate` computes.
-  ir::Value Apply(ir::Op op, ir::DType result, std::vector<ir::Value> operands);
+  ir::Value Apply(ir::Op op, ir::DType result, const std::vector<ir::Value>& operands);
   // The same for such an instruction or a constant, given the formula for each earlier value.
   ir::Value Follow(const ir::Instruction& instruction, ir::DType result,
                    std::span<const ir::Value> known);

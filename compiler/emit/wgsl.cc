@@ -178,6 +178,7 @@ class WgslWriter : public ShaderWriter {
   // The operands that follow the subscript, as the array's own type.
   std::vector<std::string> Stored(const Instruction& access) const {
     std::vector<std::string> words;
+    words.reserve(access.operands.size());
     for (const Value value : std::span(access.operands).subspan(3)) {
       words.push_back(
           Reinterpret(memories_.Of(access.operands[0]).dtype, TypeOf(value).dtype, NameOf(value)));

@@ -21,7 +21,8 @@ async function compile(device, code) {
   return module;
 }
 
-async function run(device, {code, buffers, groups}) {
+async function run(device, {code, script, buffers, groups}) {
+  if (script) await new run.constructor("device", "code", script)(device, code);
   const module = await compile(device, code);
   if (!buffers) return [];
   const pipeline = await device.createComputePipelineAsync({layout: "auto", compute: {module}});
@@ -125,9 +126,9 @@ class Browser:
         assert not answer.get("error"), answer["error"]
         return [base64.b64decode(text) for text in answer["buffers"]]
 
-    def compile(self, code):
-        """Requires Tint to find no error."""
-        self._ask(code=code, limits={})
+    def compile(self, code, script=None):
+        """Requires Tint to find no error, nor the script, which may use `device` and `code`."""
+        self._ask(code=code, script=script, limits={})
 
     def dispatch(self, code, buffers, groups, limits):
         """Binds the bytes of each buffer in turn, the first as a uniform. Gives them back."""

@@ -156,6 +156,24 @@ def test_saxpy_in_a_browser(run):
 
 
 @pytest.mark.slow
+def test_the_manual_s_javascript_runs(daemon, browser):
+    shown = re.search(r"```js\n(.*?)```", (ROOT / "docs/wgsl.md").read_text(), re.DOTALL)[1]
+    script = f"""
+      const [a, x, y] = [2, Float32Array.of(1, 2, 3), Float32Array.of(10, 20, 30)];
+      const encoder = device.createCommandEncoder();
+      const pass = encoder.beginComputePass();
+      {shown}
+      pass.end();
+      const copy = device.createBuffer({{size: 12, usage: GPUBufferUsage.MAP_READ | COPY_DST}});
+      encoder.copyBufferToBuffer(entries[2].resource.buffer, 0, copy, 0, 12);
+      device.queue.submit([encoder.finish()]);
+      await copy.mapAsync(GPUMapMode.READ);
+      const found = new Float32Array(copy.getMappedRange()).join();
+      if (found != "12,24,36") throw `y is ${{found}}`;"""
+    browser.compile(*emit(daemon, SAXPY.read_text(), "saxpy"), script)
+
+
+@pytest.mark.slow
 def test_steps_views_phases_and_packed_types_in_a_browser(run):
     source = """
     kernel scale(x: [h, w]u8, seed: u64, y: out [h, w]i16) {
