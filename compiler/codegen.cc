@@ -93,7 +93,7 @@ absl::Status Emit(const ir::ValidKernel& kernel, const Arguments& arguments, con
       return options.revalidate ? ValidateSpirv(program.spirv) : absl::OkStatus();
     }
     case ir::Language::kLlvm: {
-      LlvmModule module = EmitLlvm(kernel, arguments, target);
+      LlvmModule module = EmitLlvm(kernel, arguments, context.specialization, target);
       program.source = std::move(module.text);
       program.arena_bytes = module.arena_bytes;
       return absl::OkStatus();

@@ -127,6 +127,21 @@ def test_short_strides_in_whole_vectors_and_in_tails(device, dtype, condition):
         assert device.check(source, arguments | {"skip": make("index", 18), "x": x})
 
 
+@pytest.mark.parametrize("dtype", ["u8", "f32"])
+def test_a_view_may_be_contiguous_along_any_axis_or_none(device, dtype):
+    source = f"""kernel main(x: [h, w]{dtype}, y: mut [h, w]{dtype}) {{
+      parallel c in 0..w, r in 1..h {{ if r != 20 {{ y[r, c] = x[r - 1, c] + x[h - r, c]; }} }}
+    }}"""
+    for offset, strides in [(3, (1, 40)), (0, (2, 80)), (39, (-1, 40))]:
+        x, y = (
+            Array.of(dtype, [i % 89 for i in range(240)]).but(
+                shape=(37, 3), strides=strides, offset=offset
+            )
+            for _ in range(2)
+        )
+        assert device.check(source, {"x": x, "y": y})
+
+
 def test_neighbouring_lanes_may_lie_either_side_of_a_wrap(device):
     source = """kernel main(k: index, x: [256]i32, r: out [7, 40]index) {
       parallel i in 0..40 {

@@ -5,6 +5,7 @@
 #include <iostream>
 #include <set>
 #include <string>
+#include <tuple>
 
 #include "compiler/check/check.h"
 #include "compiler/codegen.h"
@@ -45,9 +46,11 @@ void RequireRoundTrip(const std::string& text) {
   }
 }
 
-// Half of all modules go to a device that lacks what it may, to reach the fallbacks. Each half
-// gets one driver's workarounds.
+// A third of all modules go to a CPU. Of the rest, half go to a device that lacks what it may, to
+// reach the fallbacks, and each half gets one driver's workarounds.
 ir::Target ChooseTarget(const v1::Module& module) {
+  if (module.expressions_size() % 3 == 1)
+    return codegen::CpuTarget(4 << (module.expressions_size() / 3 % 3));
   if (module.expressions_size() % 2 == 0) return {.nvidia = true};
   return {.atomic_i64 = false,
           .atomic_add_f32 = false,
@@ -70,8 +73,10 @@ codegen::Specialization GeneralSpecialization(const ir::Kernel& kernel) {
 
 // Code generation is most of a run's time, and most mutations leave most kernels as they were.
 bool IsNew(const ir::Kernel& kernel, const ir::Target& target) {
-  static std::set<std::pair<size_t, int>> seen;
-  return seen.emplace(std::hash<std::string>()(ir::Print(kernel)), target.subgroup_size).second;
+  static std::set<std::tuple<size_t, ir::Language, int>> seen;
+  return seen
+      .emplace(std::hash<std::string>()(ir::Print(kernel)), target.language, target.subgroup_size)
+      .second;
 }
 
 void TryKernel(const ir::Kernel& kernel, const ir::Target& target, std::string_view text) {

@@ -21,6 +21,34 @@ namespace {
 // Up to here it pays to load all that lies between the lanes' elements too.
 constexpr int64_t kLongestLoadedStride = 4;
 
+// Enough for the offset of an element in a few axes.
+constexpr int kDeepestTrace = 8;
+
+struct Progression {
+  Term first;
+  Term stride;
+};
+
+// For a value that steps from lane to lane by an amount that only the running program knows.
+std::optional<Progression> Trace(Frame& frame, Value value, int depth) {
+  const analysis::Lanes& lanes = frame.lanes();
+  if (!lanes[value].varying()) {
+    return Progression{frame.Get(value), Integer(frame.dtype(value), lanes[value].stride)};
+  }
+  const Instruction& source = *frame.values().Source(value);
+  const std::vector<Value>& in = source.operands;
+  if (depth == 0) return std::nullopt;
+  if (source.op == Op::kWithin) return Trace(frame, in[0], depth - 1);
+  const bool scales = source.op == Op::kMul && (lanes[in[0]].uniform() || lanes[in[1]].uniform());
+  if (!scales && source.op != Op::kAdd && source.op != Op::kSub) return std::nullopt;
+  std::optional<Progression> a = Trace(frame, in[0], depth - 1);
+  std::optional<Progression> b = a ? Trace(frame, in[1], depth - 1) : std::nullopt;
+  if (!b) return std::nullopt;
+  if (scales && lanes[in[0]].uniform()) std::swap(a, b);
+  return Progression{frame.Apply(source.op, {a->first, b->first}),
+                     frame.Apply(source.op, {a->stride, scales ? b->first : b->stride})};
+}
+
 std::string AtomicName(Op op, DType dtype) {
   if (op == Op::kStore) return "xchg";
   const bool by_order = op == Op::kMin || op == Op::kMax;
@@ -81,13 +109,34 @@ Term Memory::Subscripts(const Instruction& access) {
                       {rows, Integers(DType::kI32, width, [](int lane) { return lane; })});
 }
 
+bool Memory::MovesElements(const Instruction& access, DType moved) const {
+  return !IsLocal(access) && moved != DType::kBool &&
+         ir::Bytes(moved) == ir::Bytes(frame_.dtype(access.operands[0]));
+}
+
 int64_t Memory::Stride(const Instruction& access, DType moved) const {
   const Value subscript = access.operands[2];
   // A narrower subscript could wrap from one lane to the next, which an address does not.
-  const bool steps = !IsLocal(access) && ir::Bits(frame_.dtype(subscript)) == 64 &&
-                     ir::Bytes(moved) == ir::Bytes(frame_.dtype(access.operands[0])) &&
-                     moved != DType::kBool;
+  const bool steps = MovesElements(access, moved) && ir::Bits(frame_.dtype(subscript)) == 64;
   return steps ? frame_.lanes()[subscript].stride : 0;
+}
+
+// A view whose last axis is not contiguous often has another that is, as a transposed one does. The
+// specialisation does not say which.
+std::optional<Memory::LikelyRun> Memory::FindLikelyRun(const Instruction& access, DType moved) {
+  const Instruction* slot = frame_.values().ResultOf(Op::kSlot, access.operands[0]);
+  if (slot == nullptr || facts_.arrays[slot->immediate].unit_stride ||
+      !MovesElements(access, moved) || !frame_.lanes()[access.operands[2]].varying()) {
+    return std::nullopt;
+  }
+  const std::optional<Progression> subscripts = Trace(frame_, access.operands[2], kDeepestTrace);
+  if (!subscripts) return std::nullopt;
+  const DType dtype = subscripts->first.dtype;
+  const Term last_start = Integer(dtype, ir::Scalar::Highest(dtype).AsInt() - frame_.width());
+  const Term adjacent = frame_.Apply(Op::kEqual, {subscripts->stride, Integer(dtype, 1)});
+  const Term unwrapped = frame_.Apply(Op::kLess, {subscripts->first, last_start});
+  return LikelyRun{frame_.Apply(Op::kAnd, {adjacent, unwrapped}),
+                   Cast(text_, subscripts->first, DType::kIndex)};
 }
 
 bool Memory::Masks(DType dtype) const {
@@ -101,29 +150,36 @@ Term Memory::Load(const Instruction& load) {
                       Address(load, frame_.Get(load.operands[2])));
   }
   const int64_t stride = Stride(load, dtype);
-  if (stride == 0 || std::abs(stride) > kLongestLoadedStride) return Gather(load, dtype);
-  if (!frame_.mask()) return LoadRun(load, dtype, stride);
-  const Term mask = frame_.Bools(*frame_.mask());
-  if (stride == 1 && Masks(dtype)) {
-    const Term zeros = Integer(dtype, 0, frame_.width());
-    const std::string address = Address(load, frame_.Get(load.operands[2]));
-    return text_.Define(dtype, zeros.lanes, "call ", zeros.Type(), " @llvm.masked.load(ptr ",
-                        address, ", i32 ", ir::Bytes(dtype), ", ", mask.Typed(), ", ",
-                        zeros.Typed(), ")");
+  if (stride != 0 && std::abs(stride) <= kLongestLoadedStride) {
+    return LoadRun(load, frame_.Get(load.operands[2]), stride);
   }
-  const Cell loaded = text_.NewCell(dtype, frame_.width());
-  text_.IfElse(
-      frame_.All(mask), [&] { text_.Set(loaded, LoadRun(load, dtype, stride)); },
-      [&] { text_.Set(loaded, Gather(load, dtype)); });
-  return text_.Get(loaded);
+  const std::optional<LikelyRun> run = FindLikelyRun(load, dtype);
+  if (!run) return Gather(load, dtype);
+  return text_.Choose(
+      run->holds, [&] { return LoadRun(load, run->first, 1); },
+      [&] { return Gather(load, dtype); });
 }
 
-Term Memory::LoadRun(const Instruction& load, DType dtype, int64_t stride) {
+Term Memory::LoadRun(const Instruction& load, const Term& first, int64_t stride) {
+  if (!frame_.mask()) return LoadWholeRun(load, first, stride);
+  const DType dtype = frame_.dtype(load.results[0]);
+  const Term mask = frame_.Bools(*frame_.mask());
+  if (stride != 1 || !Masks(dtype)) {
+    return text_.Choose(
+        frame_.All(mask), [&] { return LoadWholeRun(load, first, stride); },
+        [&] { return Gather(load, dtype); });
+  }
+  const Term zeros = Integer(dtype, 0, frame_.width());
+  const std::string address = Address(load, first);
+  return text_.Define(dtype, zeros.lanes, "call ", zeros.Type(), " @llvm.masked.load(ptr ", address,
+                      ", i32 ", ir::Bytes(dtype), ", ", mask.Typed(), ", ", zeros.Typed(), ")");
+}
+
+Term Memory::LoadWholeRun(const Instruction& load, Term first, int64_t stride) {
   const int64_t reach = stride * (frame_.width() - 1);
   const int64_t lowest = std::min<int64_t>(reach, 0);
-  Term first = frame_.Get(load.operands[2]);
   if (lowest != 0) first = frame_.Apply(Op::kAdd, {first, Integer(first.dtype, lowest)});
-  Term run = text_.Load(dtype, std::abs(reach) + 1, Address(load, first));
+  Term run = text_.Load(frame_.dtype(load.results[0]), std::abs(reach) + 1, Address(load, first));
   if (stride == 1) return run;
   return text_.Shuffle(run, run, frame_.width(), [&](int lane) { return lane * stride - lowest; });
 }
@@ -148,7 +204,14 @@ void Memory::Store(const Instruction& store) {
   const Value stored = store.operands[3];
   if (!frame_.lanes()[store.operands[2]].uniform()) {
     const Term value = frame_.Vector(stored);
-    Stride(store, value.dtype) == 1 ? StoreRun(store, value) : Scatter(store, value);
+    if (Stride(store, value.dtype) == 1) {
+      StoreRun(store, frame_.Get(store.operands[2]), value);
+    } else if (const std::optional<LikelyRun> run = FindLikelyRun(store, value.dtype)) {
+      text_.IfElse(
+          run->holds, [&] { StoreRun(store, run->first, value); }, [&] { Scatter(store, value); });
+    } else {
+      Scatter(store, value);
+    }
     return;
   }
   const std::string address = Address(store, frame_.Get(store.operands[2]));
@@ -163,8 +226,8 @@ void Memory::Store(const Instruction& store) {
   text_.Store(value, address);
 }
 
-void Memory::StoreRun(const Instruction& store, const Term& value) {
-  const std::string address = Address(store, frame_.Get(store.operands[2]));
+void Memory::StoreRun(const Instruction& store, const Term& first, const Term& value) {
+  const std::string address = Address(store, first);
   const auto whole = [&] { text_.Store(value, address); };
   const auto masked = [&] {
     text_.Do("call void @llvm.masked.store(", value.Typed(), ", ptr ", address, ", i32 ",

@@ -1,6 +1,7 @@
 #include "compiler/emit/llvm/module.h"
 
 #include <cstddef>
+#include <string_view>
 #include <vector>
 
 #include "compiler/emit/abi.h"
@@ -19,24 +20,25 @@ using ir::Instruction;
 using ir::Op;
 using ir::Value;
 
+// A large frame must not step over the stack's guard page. And left to itself, LLVM would use only
+// half of each AVX-512 register.
+constexpr std::string_view kAttributes = R"(
+attributes #0 = { "probe-stack"="inline-asm" "prefer-vector-width"="512" }
+)";
+
 class ModuleWriter {
  public:
-  ModuleWriter(const ir::Kernel& kernel, const ir::Target& target)
-      : frame_(kernel, target), text_(frame_.text()), memory_(frame_) {}
+  ModuleWriter(const ir::Kernel& kernel, const Specialization& facts, const ir::Target& target)
+      : frame_(kernel, target), text_(frame_.text()), memory_(frame_, facts) {}
 
   LlvmModule Run(const Arguments& arguments) {
     ReadArguments(arguments);
     WriteGroups();
-    // Left to itself, LLVM would use only half of each AVX-512 register.
-    const int bits = 32 * frame_.width();
-    return {absl::StrCat(memory_.constants(),
-                         "define void @main(ptr noalias %header, i64 %groups, ptr noalias align ",
-                         abi::kArenaAlignment, " %arena) #0 {\n", text_.Body(), "}\n",
-                         StatusFunctions(frame_.kernel()),
-                         R"(
-attributes #0 = { "probe-stack"="inline-asm" "prefer-vector-width"="512" "min-legal-vector-width"=")",
-                         bits, "\" }\n"),
-            memory_.arena_bytes()};
+    return {
+        absl::StrCat(memory_.constants(), "define void @main(ptr noalias %header, i64 %groups, ",
+                     "ptr noalias align ", abi::kArenaAlignment, " %arena) #0 {\n", text_.Body(),
+                     "}\n", StatusFunctions(frame_.kernel()), kAttributes),
+        memory_.arena_bytes()};
   }
 
  private:
@@ -172,8 +174,8 @@ attributes #0 = { "probe-stack"="inline-asm" "prefer-vector-width"="512" "min-le
 }  // namespace llvm_ir
 
 LlvmModule EmitLlvm(const ir::ValidKernel& kernel, const Arguments& arguments,
-                    const ir::Target& target) {
-  return llvm_ir::ModuleWriter(*kernel, target).Run(arguments);
+                    const Specialization& facts, const ir::Target& target) {
+  return llvm_ir::ModuleWriter(*kernel, facts, target).Run(arguments);
 }
 
 }  // namespace kiln::codegen

@@ -6,6 +6,7 @@
 #include "compiler/emit/arguments.h"
 #include "compiler/ir/target.h"
 #include "compiler/ir/validate.h"
+#include "compiler/specialize.h"
 
 namespace kiln::codegen {
 
@@ -17,6 +18,6 @@ struct LlvmModule {
 
 // For a kernel that has been through MapToVectors and the passes after it.
 LlvmModule EmitLlvm(const ir::ValidKernel& kernel, const Arguments& arguments,
-                    const ir::Target& target);
+                    const Specialization& facts, const ir::Target& target);
 
 }  // namespace kiln::codegen

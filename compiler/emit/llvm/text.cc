@@ -99,14 +99,16 @@ void Text::IfElse(const Term& condition, absl::FunctionRef<void()> then,
   Begin(end);
 }
 
-Cell Text::NewCell(DType dtype, int lanes) {
-  Cell cell = {dtype, lanes, StrCat("%cell", next_++)};
-  absl::StrAppend(&cells_, "  ", cell.address, " = alloca ", TypeName(dtype, lanes), "\n");
-  return cell;
+Term Text::Choose(const Term& condition, absl::FunctionRef<Term()> then,
+                  absl::FunctionRef<Term()> otherwise) {
+  Cell chosen;
+  IfElse(condition, [&] { chosen = NewCell(then()); }, [&] { Set(chosen, otherwise()); });
+  return Get(chosen);
 }
 
 Cell Text::NewCell(const Term& initial) {
-  Cell cell = NewCell(initial.dtype, initial.lanes);
+  Cell cell = {initial.dtype, initial.lanes, StrCat("%cell", next_++)};
+  absl::StrAppend(&cells_, "  ", cell.address, " = alloca ", initial.Type(), "\n");
   Set(cell, initial);
   return cell;
 }

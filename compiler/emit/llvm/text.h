@@ -71,9 +71,10 @@ class Text {
   void ProceedIf(const Term& condition, const Label& otherwise);
   void IfElse(const Term& condition, absl::FunctionRef<void()> then,
               absl::FunctionRef<void()> otherwise);
+  Term Choose(const Term& condition, absl::FunctionRef<Term()> then,
+              absl::FunctionRef<Term()> otherwise);
   bool ended() const { return ended_; }
 
-  Cell NewCell(ir::DType dtype, int lanes);
   Cell NewCell(const Term& initial);
   Term Get(const Cell& cell);
   void Set(const Cell& cell, const Term& value);

@@ -1,5 +1,5 @@
-// Each tests/golden/{plans,errors,shaders,wgsl}/NAME.kiln has its expected output in NAME.txt. To
-// rewrite those, run with KILN_UPDATE_GOLDEN=1.
+// Each tests/golden/{plans,errors,shaders,wgsl,llvm}/NAME.kiln has its expected output in NAME.txt.
+// To rewrite those, run with KILN_UPDATE_GOLDEN=1.
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -126,6 +126,21 @@ TEST_P(GoldenWgsl, Match) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, GoldenWgsl, testing::ValuesIn(Programs("tests/golden/wgsl")), Stem);
+
+using GoldenLlvm = testing::TestWithParam<std::string>;
+
+// What `cpu` gets for the entry's last kernel on a processor with AVX2.
+TEST_P(GoldenLlvm, Match) {
+  const absl::StatusOr<ir::Plan> plan = Checked(ReadText(GetParam())).Plan();
+  ASSERT_TRUE(plan.ok()) << plan.status();
+  const ir::Kernel& kernel = plan->kernels.back();
+  const absl::StatusOr<codegen::Program> program = codegen::Compile(
+      kernel, codegen::TypicalSpecialization(kernel), codegen::CpuTarget(8), {.revalidate = true});
+  ASSERT_TRUE(program.ok()) << program.status();
+  ExpectGolden(GetParam(), program->source);
+}
+
+INSTANTIATE_TEST_SUITE_P(, GoldenLlvm, testing::ValuesIn(Programs("tests/golden/llvm")), Stem);
 
 TEST(Tiles, AreNotConvertedBetweenTypesOfDifferentDepths) {
   const absl::StatusOr<ir::Plan> plan = Checked(R"(
