@@ -251,6 +251,20 @@ def test_compile(kiln):
         subprocess.run(["spirv-val", "--target-env", "vulkan1.3", kiln.folder / file], check=True)
 
 
+def test_llvm_compiles_what_is_emitted_for_processors_other_than_this(kiln):
+    kiln("compile", EXAMPLES / "nbody.kiln", "kick", "--emit", "llvm", "-o", "kick.ll")
+    for processor, root in [("x86-64", "sqrtps"), ("x86-64-v3", r"vsqrtps\s+%ymm")]:
+        command = [
+            "llc",
+            "-mtriple=x86_64",
+            f"-mcpu={processor}",
+            kiln.folder / "kick.ll",
+            "-o",
+            "-",
+        ]
+        assert re.search(root, subprocess.check_output(command, text=True))
+
+
 def test_no_daemon_at_the_address(lone_kiln):
     err = lone_kiln("run", SAXPY, *SAXPY_ARGUMENTS, status=1).stderr
     assert "no Kiln daemon at unix:absent.sock" in err

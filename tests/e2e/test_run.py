@@ -311,6 +311,7 @@ def test_compile_emits_each_form(daemon, device):
     assert plan.text.startswith("plan saxpy") and "kernel saxpy" in kernel.text
     assert emit("EMIT_GLSL")[0].text.startswith("#version")
     assert emit("EMIT_SPIRV")[0].binary.startswith(bytes.fromhex("03022307"))
+    assert "define void @main(" in emit("EMIT_LLVM")[0].text
     with fails("NOT_FOUND", device, reason="DEVICE_NOT_FOUND"):
         emit("EMIT_IR", device="vulkan:99")
 
