@@ -7,7 +7,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, ROOT
+from harness import BIN, PATIENCE, ROOT
 from packing import pack
 
 pytestmark = pytest.mark.slow
@@ -75,6 +75,17 @@ def test_runs_a_job_given_a_driver(tree):
     run = saxpy(tree, LAVAPIPE)
     assert run.returncode == 0, run.stderr
     assert re.search(r"12\D+24\D+36", run.stdout)
+
+
+def test_runs_webgpu_on_a_driver_that_is_linked_into_it(tree):
+    assert (tree / "share/doc/kiln/licenses/wgpu-native/LICENSE.MIT").is_file()
+    link = tree / "lib/kiln/libvulkan_lvp.so"
+    link.symlink_to((BIN.parent / "lib/kiln" / link.name).resolve())
+    try:
+        report = output(tree / "bin/kilnd", "--doctor", "--devices", "webgpu:0")
+    finally:
+        link.unlink()
+    assert "wgpu-native" in report and "a kernel gave the right result" in report
 
 
 def test_says_so_if_there_is_no_driver(tree):

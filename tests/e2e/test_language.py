@@ -61,6 +61,7 @@ def test_a_default_sizes_an_output(manual):
         manual("differences", x=x, y=floats(3))
 
 
+@pytest.mark.needs("f64")
 def test_tables_and_local_arrays(manual):
     x = rng.standard_normal(20)
     result = manual("blur", x=x)
@@ -279,7 +280,9 @@ def test_atomics_give_the_old_value(daemon):
     assert_array_equal([result["x"], result["old"]], [[9, 7, -1], [1, 9, 3]])
 
 
+@pytest.mark.each_device("vulkan", "cpu")
 def test_subgroups(daemon):
+    """It takes at least four lanes."""
     source = """kernel k(y: out [subgroup_size]vec<i32, 8>) groups(1) threads(subgroup_size) {
       let v = i32(lane_id) + 1;
       y[lane_id] = vec(subgroup_max(v), subgroup_exclusive_add(v), subgroup_shuffle_up(v, 2),
