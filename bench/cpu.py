@@ -33,7 +33,7 @@ ROUNDS = 5
 # Beside a turn of this length, a request's way to the daemon and back is about a hundredth.
 TURN_SECONDS = 0.15
 # More would let saxpy's rounding errors outgrow its check.
-MOST_REPEATS = 100
+MOST_REPEATS = 1000
 LOOP_TARGET = 0.9
 
 
@@ -61,7 +61,9 @@ class Contestant:
 
     def warm_up(self) -> None:
         self.turn()
-        self.repeats = min(math.ceil(TURN_SECONDS / self.turn()), MOST_REPEATS)
+        # In a short turn the request outweighs the work, so the count is found in two steps.
+        for seconds in TURN_SECONDS / 4, TURN_SECONDS:
+            self.repeats = min(math.ceil(seconds / self.turn()), MOST_REPEATS)
 
 
 class CpuTable(Table):

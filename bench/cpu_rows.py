@@ -45,7 +45,7 @@ def uniform(seed: int, *shape: int) -> Array:
 
 def saxpy(n: int) -> Row:
     def check(given: Arrays, y: Array, runs: int) -> None:
-        close(y, given["y"] + 1.5 * runs * given["x"], 1e-4)
+        close(y, given["y"] + 1.5 * runs * given["x"], 1e-3)
 
     def make() -> Arrays:
         return {"x": uniform(0, n), "y": uniform(1, n)}
