@@ -23,8 +23,9 @@ namespace {
 constexpr int64_t kGpuThreads = 32768;
 constexpr int64_t kThreadsPerCore = 8;
 
+// Groups add to their count by many units at once, and must not step over the budget and wrap.
 uint32_t Saturate(int64_t value) {
-  return std::min<int64_t>(value, std::numeric_limits<uint32_t>::max());
+  return std::min<int64_t>(value, std::numeric_limits<int32_t>::max());
 }
 
 class WebGpuDevice final : public Device {

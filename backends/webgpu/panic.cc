@@ -41,6 +41,9 @@ void OnAbort(int signal) {
 }
 
 void WatchAborts() {
+  // Its first call allocates, which would hang in an abort of the allocator's.
+  void* frame = nullptr;
+  backtrace(&frame, 1);
   struct sigaction action = {};
   action.sa_handler = OnAbort;
   // The jump then has no signal mask to restore.
