@@ -12,6 +12,10 @@
 namespace kiln::codegen::wgsl {
 namespace {
 
+// naga copies a constant array wherever it is read by a subscript, and a private one once for each
+// thread. The math library's is smaller than this, and seldom read.
+constexpr int64_t kLeastPrivateWords = 64;
+
 // WGSL's compare-exchange may fail although it finds what was expected.
 constexpr std::string_view kSwap = R"(fn $0_swap(at: u32, expected: $1, value: $1) -> $1 {
   var found = expected;
@@ -124,7 +128,8 @@ std::string Memories::Declarations() const {
       const auto word = [](std::string* out, ir::Scalar element) {
         absl::StrAppend(out, element.bits());
       };
-      absl::StrAppend(&text, "const ", memory.name, " = ", memory.Type(), "(",
+      absl::StrAppend(&text, memory.words < kLeastPrivateWords ? "const " : "var<private> ",
+                      memory.name, " = ", memory.Type(), "(",
                       absl::StrJoin(kernel_.tables[memory.declaration->immediate], ", ", word),
                       ");\n");
     }

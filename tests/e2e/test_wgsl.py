@@ -244,6 +244,15 @@ def test_barriers_that_depend_on_shared_memory_in_a_browser(daemon, browser, run
 
 
 @pytest.mark.slow
+def test_barriers_that_depend_on_a_table_in_a_browser(run):
+    source = f"""const TRIPS = {list(range(3, 103))};
+    kernel main(x: mut [n]u32) groups(2) threads(2) {{
+      for k in 0..TRIPS[group_id.x] {{ barrier(); x[global_id.x] += 1; }}
+    }}"""
+    assert run(source, x=np.zeros(4, "u4")).arrays["x"].tolist() == [3, 3, 4, 4]
+
+
+@pytest.mark.slow
 def test_tint_takes_what_is_just_inside_the_limits(daemon, browser):
     for source in (nested(59), table(32767)):
         browser.compile(*emit(daemon, source))

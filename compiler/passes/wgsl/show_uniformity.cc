@@ -48,7 +48,8 @@ class UniformityShower {
 
  private:
   bool MayBeWritable(const Instruction& array) const {
-    if (array.op != Op::kSlot) return array.op == Op::kShared || array.op == Op::kScratch;
+    // A table may become a variable.
+    if (array.op != Op::kSlot) return array.op != Op::kLocal;
     const int number = static_cast<int>(array.immediate);
     return kernel_.arrays[number].written || facts_.arrays[number].bound_with >= 0 ||
            std::ranges::count(facts_.arrays, number, &Specialization::Array::bound_with) > 0;
