@@ -25,6 +25,7 @@ kiln_library(kiln_codegen PRECOMPILE proto
     passes/poll_for_stop.cc passes/reduce_updates.cc passes/remove_dead_code.cc passes/rewriter.cc
     passes/vectorize.cc passes/zero_memory.cc
     passes/avoid_driver_faults.cc passes/forward_variables.cc passes/narrow_barriers.cc
+    passes/limit_nesting.cc
     passes/promote_locals.cc passes/share_addresses.cc passes/split_tiles.cc
     passes/grid_mapper.cc passes/map_to_vectors.cc passes/shape_groups.cc passes/split_at_barriers.cc
     passes/spread_tiles.cc passes/watch_for_stop.cc

@@ -78,6 +78,7 @@ constexpr auto kPipeline = std::to_array<Pass>({
     {"NarrowBarriers", NarrowBarriers, kShaders},
     {"AvoidDriverFaults", AvoidDriverFaults, kVulkan},
     {"LocalizeExits", LocalizeExits, kShaders},
+    {"KeepExitsFlat", KeepExitsFlat, kShaders},
     {"RemoveDeadCode", RemoveDeadCode},
     {"WatchForStop", WatchForStop, kCpu},
 });
@@ -118,6 +119,7 @@ absl::StatusOr<ir::ValidKernel> Lower(ir::Kernel kernel, const Context& context,
   }
   // Passes add atomics and shared memory of their own.
   KILN_RETURN_IF_ERROR(CheckSupportAsItIs(kernel, context.target));
+  KILN_RETURN_IF_ERROR(CheckNesting(kernel, context.target));
   return ir::Validate(std::move(kernel));
 }
 

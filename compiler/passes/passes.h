@@ -137,6 +137,12 @@ ir::Kernel AvoidDriverFaults(const ir::Kernel& kernel, const Context& context);
 // Makes every break and continue concern the innermost loop or scope, as shading languages need.
 ir::Kernel LocalizeExits(const ir::Kernel& kernel, const Context& context);
 
+// Lavapipe turns a run of exits into nested `if`s, and miscompiles those that are too deep. Where
+// that could happen, each exit gets a condition that the driver cannot know to be true.
+ir::Kernel KeepExitsFlat(const ir::Kernel& kernel, const Context& context);
+// Refuses a lowered kernel that is too deep for it as it stands.
+absl::Status CheckNesting(const ir::Kernel& kernel, const ir::Target& target);
+
 ir::Kernel RemoveDeadCode(const ir::Kernel& kernel, const Context& context);
 
 // Marks the loops that may run long, to look at the stop flag on every trip. On a CPU that is

@@ -34,6 +34,51 @@ def test_a_round_trip_through_f32_rounds(workspace):
     assert evaluate(workspace, "f64(f32(x))", "f8", x=[1 + 1e-9, -(2**24) - 1]) == [1, -(2**24)]
 
 
+def for_each_value(statements):
+    return f"""kernel main(x: [n]i32, y: out [n]i32) {{ parallel i in 0..n {{ let v = x[i];
+      {statements} }} }}"""
+
+
+@pytest.mark.parametrize(
+    ("whole", "case"),
+    [
+        ("switch v { CASES }", "case K { y[i] = K + 1; }"),
+        ("for t in 0..min(v + 1, 2) { CASES }", "if v == K { y[i] = K + 1; continue; }"),
+        (
+            "for t in 0..2 { if t > 0 { break; } CASES if v > 0 { break; } }",
+            "if v == K { y[i] += K + 1; continue; }",
+        ),
+        ("while true { CASES break; }", "if v == K { y[i] = K + 1; break; }"),
+    ],
+    ids=["switch", "continue", "short loop", "break"],
+)
+def test_a_long_run_of_exits(workspace, whole, case):
+    cases = " ".join(case.replace("K", str(k)) for k in range(90))
+    source = for_each_value(whole.replace("CASES", cases))
+    found = workspace.run(source, x=np.arange(95, dtype="i4"))["y"]
+    assert found.tolist() == [*range(1, 91), 0, 0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("depth", [55, 90])
+def test_deep_conditions_hold_or_are_refused(device, workspace, depth):
+    source = for_each_value(
+        "".join(f"if v > {k} {{ y[i] += 1; " for k in range(depth)) + "}" * depth
+    )
+    x = np.arange(95, dtype="i4")
+    if depth == 90 and ("llvmpipe" in device.info.model or device.info.name.startswith("webgpu")):
+        with fails("RESOURCE_EXHAUSTED", "line 2 needs", "levels of"):
+            workspace.run(source, x=x)
+    else:
+        assert workspace.run(source, x=x)["y"].tolist() == np.minimum(x, depth).tolist()
+
+
+def test_a_table_of_many_words(workspace):
+    table = [k * k + 7 for k in range(256)]
+    source = f"const TABLE = {table};" + for_each_value("y[i] = TABLE[TABLE[v] & 255] + TABLE[3];")
+    found = workspace.run(source, x=np.arange(256, dtype="i4"))["y"]
+    assert found.tolist() == [table[first & 255] + 16 for first in table]
+
+
 MATMUL = """kernel main(a: [m, k]f32, b: [k, n]f32, c: out [m, n]f32) {
   parallel i in 0..m, j in 0..n, p in 0..k { c[i, j] += a[i, p] * b[p, j]; }
 }"""
