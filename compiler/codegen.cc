@@ -1,5 +1,6 @@
 #include "compiler/codegen.h"
 
+#include <algorithm>
 #include <array>
 #include <string_view>
 
@@ -27,6 +28,9 @@ constexpr Languages kCpu = Only(ir::Language::kLlvm);
 constexpr Languages kVulkan = Only(ir::Language::kSpirv);
 constexpr Languages kWebGpu = Only(ir::Language::kWgsl);
 constexpr Languages kShaders = kVulkan | kWebGpu;
+
+// LLVM needs over a kilobyte of the daemon's memory for each.
+constexpr int64_t kMostLlvmLines = 1'000'000;
 
 struct Pass {
   std::string_view name;
@@ -97,7 +101,8 @@ absl::Status Emit(const ir::ValidKernel& kernel, const Arguments& arguments, con
       LlvmModule module = EmitLlvm(kernel, arguments, context.specialization, target);
       program.source = std::move(module.text);
       program.arena_bytes = module.arena_bytes;
-      return absl::OkStatus();
+      return CheckLimit(*kernel, kernel->position, target, std::ranges::count(program.source, '\n'),
+                        kMostLlvmLines, "lines of LLVM IR");
     }
     case ir::Language::kWgsl:
       return EmitWgsl(kernel, arguments, context.specialization, target, program);

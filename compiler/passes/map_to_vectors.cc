@@ -76,7 +76,8 @@ class VectorMapper {
         grids_.Launch(known ? vectors.Apply(Op::kCeilDiv, in_group) : Index(kGroupsForAnySize));
     const Expr first = (group * in_group).Apply(Op::kMin, vectors).Within(Index(0), vectors);
     const Expr last = (first + in_group).Apply(Op::kMin, vectors);
-    const uint64_t brevity = builder_.AsConstant(in_group) ? kNeverCutShort : 0;
+    // Any other size of group grows with the loop.
+    const uint64_t brevity = known && loop.immediate != kFewGroups ? kNeverCutShort : 0;
 
     const auto walk = [&](Expr from, Expr to, absl::FunctionRef<std::vector<Expr>(Expr)> digits) {
       const Expr end = (to * lanes_).Apply(Op::kMin, length).Within(Index(0), length);

@@ -246,7 +246,7 @@ class BarrierSplitter {
       WriteForSubgroup(stretch);
     };
     subgroups_ == 1 ? write(0, Index(0))
-                    : builder_.For(Index(0), Index(subgroups_), Index(1), write, kNeverCutShort);
+                    : builder_.For(Index(0), Index(subgroups_), Index(1), write);
     for (size_t i = 0; i < group_exits_.size(); ++i) {
       builder_.If(InFirstLane(builder_.Get(exit_taken_)) == i,
                   [&] { rewriter_.Copy(*group_exits_[i]); });

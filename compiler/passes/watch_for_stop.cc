@@ -9,7 +9,9 @@ namespace {
 analysis::Wide MarkLongLoops(ir::Block& block, const analysis::Ranges& ranges, int interval) {
   analysis::Wide unwatched = 0;
   for (ir::Instruction& instruction : block.instructions) {
-    ++unwatched;
+    const bool declares = instruction.op == ir::Op::kLocal || instruction.op == ir::Op::kShared;
+    const bool zeroes = declares && instruction.immediate != kUninitialized;
+    unwatched += zeroes ? ranges[instruction.operands[0]].high : 1;
     const bool known_short = instruction.immediate == kNeverCutShort;
     const int64_t runs = known_short ? 1 : ranges.MostRuns(instruction);
     for (ir::Block& inner : instruction.blocks) {

@@ -25,6 +25,10 @@ constexpr const char* kPasses =
     "always-inline,function(sroa,early-cse,simplifycfg,instcombine<no-verify-fixpoint>,"
     "loop-mssa(loop-rotate,licm),early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg)";
 
+// Optimising takes time and memory that grow with the square of a function's size. At twice
+// this many instructions it may need a gigabyte.
+constexpr unsigned kMostOptimized = 50'000;
+
 // What LLVM says while it compiles. With no one to listen, it exits on an error.
 struct Remarks {
   static void Hear(const llvm::DiagnosticInfo* info, void* self) {
@@ -112,7 +116,11 @@ absl::StatusOr<std::string> CompileUnguarded(const std::string& text, int64_t st
   // The passes must not bring in calls to the C library.
   llvm::TargetLibraryInfoImpl library(machine->getTargetTriple());
   library.disableAllFunctions();
-  KILN_RETURN_IF_ERROR(Optimize(*module, *machine, library));
+  if (module->getInstructionCount() <= kMostOptimized) {
+    KILN_RETURN_IF_ERROR(Optimize(*module, *machine, library));
+  } else {
+    machine->setOptLevel(llvm::CodeGenOptLevel::None);
+  }
 
   llvm::SmallString<0> object;
   llvm::raw_svector_ostream stream(object);

@@ -41,7 +41,8 @@ constexpr auto kSpellings = std::to_array<Spelling>({
     {Op::kClz, "", "@ctlz"},
     {Op::kCtz, "", "@cttz"},
     {Op::kReverseBits, "", "@bitreverse"},
-    {Op::kFma, "@fma", ""},
+    // Where the processor cannot fuse them, `fma` would be a slow call for each lane.
+    {Op::kFma, "@fmuladd", ""},
     {Op::kFloor, "@floor", ""},
     {Op::kCeil, "@ceil", ""},
     {Op::kRound, "@roundeven", ""},

@@ -125,6 +125,15 @@ class ModuleWriter {
     text_.Set(cell, value);
   }
 
+  // LLVM takes it that no other thread writes what is being read, and so may read it once for each
+  // use. In a kernel with a race they would differ, and `v % 7` need no longer be under 7.
+  Term ReadOnce(const Instruction& load) {
+    Term value = memory_.Load(load);
+    const Instruction* slot = frame_.values().ResultOf(Op::kSlot, load.operands[0]);
+    if (slot == nullptr || !frame_.kernel().arrays[slot->immediate].written) return value;
+    return text_.Define(value.dtype, value.lanes, "freeze ", value.Typed());
+  }
+
   Term Evaluate(const Instruction& instruction) {
     const std::vector<Value>& in = instruction.operands;
     const DType dtype = frame_.dtype(instruction.results[0]);
@@ -141,7 +150,7 @@ class ModuleWriter {
       case Op::kGet:
         return text_.Get(cells_.at(in[0]));
       case Op::kLoad:
-        return memory_.Load(instruction);
+        return ReadOnce(instruction);
       case Op::kWithin:
         return frame_.Get(in[0], lanes);
       case Op::kCast:
