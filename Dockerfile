@@ -34,6 +34,8 @@ RUN apt-get update \
  && install -d -o kiln -g kiln /var/cache/kiln
 COPY --from=build /image /
 
+# Some clouds mount NVIDIA's driver here, and leave the rest to the image.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 # Off loopback, kilnd refuses to start until it is given credentials or --insecure.
 ENV KILN_CONFIG=/etc/kiln/kilnd.toml \
     KILN_LISTEN=0.0.0.0:7450 \

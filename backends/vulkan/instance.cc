@@ -31,6 +31,12 @@ VkBool32 KeepLoaderError(VkDebugUtilsMessageSeverityFlagBitsEXT /*severity*/,
                          VkDebugUtilsMessageTypeFlagsEXT /*type*/,
                          const VkDebugUtilsMessengerCallbackDataEXT* data, void* user) {
   auto& errors = *static_cast<std::vector<std::string>*>(user);
+  // An image has NVIDIA's driver file whatever the host. Where there is a card, the diagnosis says
+  // what its driver lacks.
+  if (absl::StrContains(data->pMessage, "libGLX_nvidia.so.0: cannot open") ||
+      absl::StrContains(data->pMessage, "ICD JSON libGLX_nvidia.so.0")) {
+    return VK_FALSE;
+  }
   // The loader also reports having no driver at all, which explains nothing.
   if (absl::StrContains(data->pMessage, ".so") || absl::StrContains(data->pMessage, ".json")) {
     errors.push_back(absl::StrCat("Vulkan's loader says: ", data->pMessage));

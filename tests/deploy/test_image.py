@@ -131,7 +131,9 @@ def test_it_has_what_the_drivers_need_and_nothing_of_the_build(image):
     }.items():
         assert json.loads(image.run("cat", manifest))["ICD"]["library_path"] == library
     # Only a driver that has loaded beside Kiln's own libraries can be named.
-    assert "llvmpipe" in image.run("kilnd", "--doctor")
+    report = image.run("kilnd", "--doctor")
+    assert "llvmpipe" in report
+    assert "nvidia" not in report
     assert "graphics" in image.run("printenv", "NVIDIA_DRIVER_CAPABILITIES")
     assert "require_gpu" not in image.run("grep", "-v", "^#", "/etc/kiln/kilnd.toml")
     image.run("sh", "-c", f"! command -v make && ! test -e '{ROOT}/Makefile'")

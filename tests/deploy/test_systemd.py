@@ -61,7 +61,7 @@ def host(tmp_path_factory):
     folder = tmp_path_factory.mktemp("booted")
     # Debian's own is too old for Kiln.
     lavapipe = f"--bind-ro={(ROOT / '.toolchain/lavapipe').resolve()}:/opt/lavapipe"
-    with clean_root(folder, "systemd") as root, boot(root, lavapipe) as machine:
+    with clean_root(folder, "systemd", "xz-utils") as root, boot(root, lavapipe) as machine:
         booted = Host(root, machine, deb)
         booted.run("dpkg", "--install", booted.deb)
         assert booted.show("SubState") == "running", booted.journal()
@@ -170,7 +170,7 @@ def test_an_upgrade_restarts_it_and_removal_stops_it(host):
 def test_the_tarball_becomes_the_same_service_as_the_manual_says(tmp_path, tmp_path_factory):
     manual = (ROOT / "docs/deploy.md").read_text()
     steps = re.search(r"^sudo tar .*?(?=```)", manual, re.MULTILINE | re.DOTALL)[0]
-    with clean_root(tmp_path, "systemd") as root, boot(root) as machine:
+    with clean_root(tmp_path, "systemd", "xz-utils") as root, boot(root) as machine:
         root.take(pack("TXZ", tmp_path_factory))
         machine("sh", "-ec", "cd /srv\n" + steps.replace("sudo ", ""))
         saxpy(machine, "/usr/local")

@@ -29,11 +29,11 @@ def output(*command):
     return subprocess.check_output(command, text=True, env={"PATH": os.environ["PATH"]})
 
 
-def saxpy(tree, driver):
+def saxpy(tree, driver, **variables):
     command = [tree / "bin/kiln", "run", tree / "share/kiln/examples/saxpy.kiln", "saxpy"]
     return subprocess.run(
         [*command, "a=2", "x=[1,2,3]", "y=[10,20,30]", "--local"],
-        env={"VK_DRIVER_FILES": str(driver), "HOME": str(tree.parent)},
+        env={"VK_DRIVER_FILES": str(driver), "HOME": str(tree.parent)} | variables,
         cwd=tree.parent,
         capture_output=True,
         text=True,
@@ -71,8 +71,9 @@ def test_no_library_looks_for_drivers_or_settings_in_the_toolchain(tree):
             assert toolchain + folder not in file.read_bytes(), file
 
 
-def test_runs_a_job_given_a_driver(tree):
-    run = saxpy(tree, LAVAPIPE)
+@pytest.mark.parametrize("device", ["vulkan:0", "webgpu:0"])
+def test_runs_a_job_given_a_driver(tree, device):
+    run = saxpy(tree, LAVAPIPE, KILN_DEVICES=device)
     assert run.returncode == 0, run.stderr
     assert re.search(r"12\D+24\D+36", run.stdout)
 
@@ -88,7 +89,8 @@ def test_runs_webgpu_on_a_driver_that_is_linked_into_it(tree):
     assert "wgpu-native" in report and "a kernel gave the right result" in report
 
 
-def test_says_so_if_there_is_no_driver(tree):
+def test_runs_a_job_on_cpu_with_no_driver(tree):
     run = saxpy(tree, "/nonexistent.json")
-    assert run.returncode == 1
-    assert "no usable device" in run.stderr
+    assert run.returncode == 0, run.stderr
+    assert re.search(r"12\D+24\D+36", run.stdout)
+    assert "note: cpu, " in run.stderr

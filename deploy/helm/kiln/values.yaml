@@ -26,8 +26,6 @@ tolerations: []
 affinity: {}
 priorityClassName: ""
 podAnnotations: {}
-# Where the nodes mount NVIDIA's driver in /usr/local/nvidia, as GKE's do:
-#   [{name: LD_LIBRARY_PATH, value: /usr/local/nvidia/lib64}]
 env: []
 
 # The [tenants] of kilnd's config file. One that lists no hashes in `tokens` gets a token from the
