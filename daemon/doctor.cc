@@ -24,7 +24,6 @@ kernel check_up(x: [n]u32, y: out [n]u32, total: out []u32) {
   }
 })";
 constexpr uint32_t kCheckUpElements = 100'003;
-constexpr auto kCheckUpPatience = std::chrono::seconds(30);
 
 // Joins the data of all the arrays that come back.
 class ResultBytes : public Sink<v1::RunResponse> {
@@ -38,8 +37,9 @@ class ResultBytes : public Sink<v1::RunResponse> {
 };
 
 // The coroutine owns the promise, as the waiter may be gone the moment that it is kept.
-Detached RunApart(Runtime& runtime, std::shared_ptr<Job> job, v1::RunRequest& request,
-                  ResultBytes& results, std::promise<absl::Status> outcome) {
+Detached RunApart(Runtime& runtime, v1::RunRequest& request, ResultBytes& results,
+                  std::promise<absl::Status> outcome) {
+  const std::shared_ptr<Job> job = runtime.StartJob("default", "");
   co_await job->Yield();
   Call call = {runtime, *job, runtime.workspaces().Find(*job)};
   const absl::Status status = co_await Run(call, request, results);
@@ -73,11 +73,7 @@ absl::Status CheckUp(Runtime& runtime, const std::string& device) {
   ResultBytes results;
   std::promise<absl::Status> promise;
   std::future<absl::Status> outcome = promise.get_future();
-  const std::shared_ptr<Job> job = runtime.StartJob("default", "");
-  RunApart(runtime, job, request, results, std::move(promise));
-  if (outcome.wait_for(kCheckUpPatience) == std::future_status::timeout) {
-    job->Cancel(absl::DeadlineExceededError("the kernel did not finish in 30 s"));
-  }
+  RunApart(runtime, request, results, std::move(promise));
   KILN_RETURN_IF_ERROR(outcome.get());
   if (results.bytes == BytesOf(wanted)) return absl::OkStatus();
   return absl::DataLossError("the kernel ran, and gave a wrong result");

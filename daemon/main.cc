@@ -166,6 +166,8 @@ absl::Status RunDoctor(const Config& config, DiscoverFunction discover) {
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kWarning);
   backend::DiscoverOptions options = WhatToOpen(config);
   options.hold_clocks = {};
+  ExitAtTheLatest(std::chrono::minutes(1),
+                  absl::DeadlineExceededError("a driver or device did not answer within a minute"));
   KILN_ASSIGN_OR_RETURN(backend::Discovery discovery, discover(options));
   const absl::Status required = RequireGpu(config, discovery);
   KILN_RETURN_IF_ERROR(Examine(std::move(discovery), config.validate, std::cout));

@@ -52,6 +52,15 @@ def test_it_names_a_device_that_does_not_work(tmp_path, order, problem):
 
 
 @pytest.mark.slow
+def test_it_gives_up_on_a_device_that_hangs(tmp_path):
+    (tmp_path / "hang-finishing.vulkan:0").touch()
+    variables = {"KILN_FAULTS": str(tmp_path), "KILN_FAULTS_DEVICES": "1"}
+    done = kilnd(tmp_path, "--doctor", program="kilnd-faulty", variables=variables)
+    assert done.stdout.splitlines()[-1].startswith("vulkan:0 (default): ")
+    assert done.returncode == 1 and "did not answer within a minute" in done.stderr
+
+
+@pytest.mark.slow
 def test_a_card_that_is_present_but_unusable(tmp_path):
     """In a mount namespace of its own, whose PCI bus has an NVIDIA card that no driver serves."""
     card = tmp_path / "pci/0000:01:00.0"
