@@ -166,6 +166,7 @@ absl::Status RunDoctor(const Config& config, DiscoverFunction discover) {
   absl::SetMinLogLevel(absl::LogSeverityAtLeast::kWarning);
   backend::DiscoverOptions options = WhatToOpen(config);
   options.hold_clocks = {};
+  backend::PrepareToDiscover(options);
   ExitAtTheLatest(std::chrono::minutes(1),
                   absl::DeadlineExceededError("a driver or device did not answer within a minute"));
   KILN_ASSIGN_OR_RETURN(backend::Discovery discovery, discover(options));

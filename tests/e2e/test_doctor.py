@@ -32,6 +32,12 @@ def test_it_tries_each_device_beside_a_running_daemon(daemon, tmp_path):
     assert not (tmp_path / "kiln").exists()
 
 
+@pytest.mark.each_device
+def test_it_tries_the_device_that_is_named(tmp_path, device):
+    done = kilnd(tmp_path, "--doctor")
+    assert done.returncode == 0 and f"{device} (default): " in done.stdout and RIGHT in done.stdout
+
+
 def test_it_needs_no_credentials_and_fails_as_the_daemon_would(tmp_path):
     flags = ["--doctor", "--devices", "cpu", "--listen", "192.0.2.1:7450"]
     assert kilnd(tmp_path, *flags).returncode == 0
