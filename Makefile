@@ -9,6 +9,8 @@ export PATH := $(CURDIR)/.toolchain/build/bin:$(PATH)
 # $(call build,PRESET,DIRECTORY,TARGETS)
 build = cmake --preset $(1) --log-level=WARNING >/dev/null && cmake --build $(2) --target $(3)
 CTEST := ctest --output-on-failure --no-tests=error --timeout 900 --test-dir
+# The cases of a file share daemons, and a daemon takes a few hundred megabytes.
+PYTEST := python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 # protobuf and abseil are not instrumented, so ASan's marks on their containers go stale.
 SANITIZED := ASAN_OPTIONS=detect_container_overflow=0:allow_user_poisoning=0 \
   LSAN_OPTIONS=suppressions=$(CURDIR)/tests/leaks.supp:print_suppressions=0
@@ -27,13 +29,13 @@ demo: all
 test: toolchain deploy-toolchain
 	$(call build,release,build,all tests)
 	$(CTEST) build
-	python -m pytest -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 test-full: test kubernetes-toolchain bench-toolchain
 	python -m pytest -m slow
 	$(call build,sanitize,build-sanitize,all tests)
 	$(SANITIZED) $(CTEST) build-sanitize
-	$(SANITIZED) KILN_BUILD=build-sanitize python -m pytest -m 'not slow'
+	$(SANITIZED) KILN_BUILD=build-sanitize $(PYTEST) -m 'not slow'
 	$(MAKE) test-tsan
 	$(MAKE) fuzz FUZZ_SECONDS=30
 

@@ -34,8 +34,6 @@ struct Target {
   Language language = Language::kSpirv;
   bool f16 = true;
   bool f64 = true;
-  // Votes, shuffles, reductions and scans.
-  bool subgroups = true;
   // 64-bit integer atomics, in arrays and in shared memory.
   bool atomic_i64 = true;
   // f32 atomic addition, likewise.
