@@ -106,15 +106,15 @@ absl::Status Executor::Launch(const Dispatch& dispatch, uint32_t tag) {
   int64_t first = dispatch.base_group;
   const int64_t end = first + dispatch.groups;
   double& pace = pipeline.seconds_per_group(dispatch.phase);
-  const auto tiny = [&] { return end - first <= 1 || pace * (end - first) < kInlineSeconds; };
-  if (dispatch.groups > 1 && tiny()) {
-    // With these arguments a group may take far longer than it last did.
+  // With these arguments, or further on, a group may take far longer than the last one did.
+  for (int64_t count = 1; end - first > 1 && pace * (end - first) < kInlineSeconds; count *= 2) {
+    const int64_t next = std::min(first + count, end);
     const Clock::time_point start = Clock::now();
-    RunGroups(pipeline, parameters, first, first + 1, arenas_[0]);
-    pace = SecondsSince(start);
-    ++first;
+    RunGroups(pipeline, parameters, first, next, arenas_[0]);
+    pace = SecondsSince(start) / (next - first);
+    first = next;
   }
-  if (tiny() || arenas_.size() == 1) {
+  if (end - first <= 1 || arenas_.size() == 1) {
     RunGroups(pipeline, parameters, first, end, arenas_[0]);
   } else {
     pace = Spread(pipeline, parameters, first, end, pace) / (end - first);
