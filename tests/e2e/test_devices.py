@@ -157,3 +157,16 @@ def test_with_no_gpu_the_demo_draws_on_lavapipe_too(lone_kiln):
     native, spirv = (Image.open(lone_kiln.folder / f / "julia-00001.png") for f in [".", "vulkan"])
     # Rounding decides the colour of a few points on the set's edge.
     assert np.mean(np.abs(np.int32(native) - np.int32(spirv)) > 2) < 0.05
+
+
+@pytest.mark.each_device("cpu")
+def test_a_huge_kernel_gets_plain_code_that_is_right(daemon):
+    source = """kernel long(x: mut [n]u32) { parallel i in 0..n {
+      var v = x[i];
+      unroll for k in 0..2500 { v = (v * v + u32(k)) ^ (v >> 7); }
+      x[i] = v;
+    } }"""
+    x = expected = np.arange(37, dtype=np.uint32)
+    for k in range(2500):
+        expected = (expected * expected + np.uint32(k)) ^ (expected >> 7)
+    assert (daemon.run(source, x=x)["x"] == expected).all()

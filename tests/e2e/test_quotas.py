@@ -306,9 +306,9 @@ def test_unread_results_count_as_host_memory_and_hold_up_nobody(limit):
     ann = limit(host_memory="48MiB")
     request = run_request(FLOOD, "flood", x=np.zeros(MIB // 4, np.int32), times=10**9)
     readers = [ann.apart() for _ in range(24)]
-    unread = [reader.stub.Run(request) for reader in readers]
     refusals = {"tenant": "ann", "quota": "host_memory"}
     before = ann.metric("kiln_quota_refusals_total", **refusals)
+    unread = [reader.stub.Run(request) for reader in readers]
     wait_until(lambda: ann.metric("kiln_quota_refusals_total", **refusals) > before)
     assert 4 * MIB < used(ann, "host_memory") <= 48 * MIB
     assert ann.tenant("bob").run(REPEAT, "repeat", x=[0], times=1000)["x"] == 1000
@@ -373,7 +373,7 @@ def test_a_streams_work_that_cannot_be_split_is_stopped(limit):
         "parallel i in 0..100000000000 { x[0] max= i32(i); }",
         "parallel i in 0..100000000000 { x[i % 2] += 1; }",
         "parallel i in 0..100000000000 { if i < 2 { x[i] = 1; } }",
-        "while true { parallel i in 0..2 { x[i] += 1; } }",
+        "while true { parallel i in 0..1000000 { x[i % 2] += 1; } }",
     ],
     ids=["reduction", "histogram", "plain", "graph"],
 )

@@ -147,6 +147,7 @@ GROUP = """kernel group<const SIZE in [{}], const ROOM in [{}]>(y: out [n]i32)
 }}"""
 
 
+@pytest.mark.each_device("vulkan")
 def test_candidates_that_cannot_run_are_skipped(daemon):
     result = daemon.run(GROUP.format("2048, 12, 64, 16", "60000, 32"), y=zeros(100))
     assert result["y"].tolist() == list(range(100))
@@ -168,6 +169,7 @@ def test_a_missing_tile_shape_is_skipped(daemon):
     assert "does not support" in skipped(result)["M = 20"]
 
 
+@pytest.mark.each_device("vulkan")
 def test_none_is_left(daemon):
     with fails("INVALID_ARGUMENT", "test.kiln:3:", "whole rows", "no candidate of group is left"):
         daemon.run(GROUP.format("12, 20", "32"), y=zeros(4))

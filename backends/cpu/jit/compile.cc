@@ -2,6 +2,7 @@
 #include <llvm/AsmParser/Parser.h>
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>
+#include <llvm/IR/Instructions.h>
 #include <llvm/IR/LLVMContext.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
@@ -12,6 +13,8 @@
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/TargetParser/Host.h>
 #include <llvm/TargetParser/SubtargetFeature.h>
+
+#include <vector>
 
 #include "backends/cpu/jit/guard.h"
 #include "backends/cpu/jit/jit.h"
@@ -28,6 +31,9 @@ constexpr const char* kPasses =
 // Optimising takes time and memory that grow with the square of a function's size. At twice
 // this many instructions it may need a gigabyte.
 constexpr unsigned kMostOptimized = 50'000;
+// Instruction selection and scheduling do likewise with the length of a block.
+constexpr uint64_t kLongBlock = 8'000;
+constexpr int kPlainBlock = 200;
 
 // What LLVM says while it compiles. With no one to listen, it exits on an error.
 struct Remarks {
@@ -107,6 +113,30 @@ absl::Status Optimize(llvm::Module& module, llvm::TargetMachine& machine,
   return absl::OkStatus();
 }
 
+bool HasLongBlocks(const llvm::Module& module) {
+  uint64_t squares = 0;
+  for (const llvm::Function& function : module) {
+    for (const llvm::BasicBlock& block : function) squares += block.size() * block.size();
+  }
+  return squares > kLongBlock * kLongBlock;
+}
+
+// From the end, so that no instruction moves twice. An alloca is part of the frame, whose size is
+// checked, only while it is in the first block.
+void CutBlocks(llvm::Module& module) {
+  std::vector<llvm::Instruction*> cuts;
+  for (llvm::Function& function : module) {
+    for (llvm::BasicBlock& block : function) {
+      int length = 0;
+      for (llvm::Instruction& instruction : llvm::reverse(block)) {
+        if (llvm::isa<llvm::PHINode, llvm::AllocaInst>(instruction)) break;
+        if (++length % kPlainBlock == 0) cuts.push_back(&instruction);
+      }
+    }
+  }
+  for (llvm::Instruction* cut : cuts) cut->getParent()->splitBasicBlock(cut);
+}
+
 absl::StatusOr<std::string> CompileUnguarded(const std::string& text, int64_t stack_bytes) {
   Remarks remarks;
   llvm::LLVMContext context;
@@ -116,9 +146,10 @@ absl::StatusOr<std::string> CompileUnguarded(const std::string& text, int64_t st
   // The passes must not bring in calls to the C library.
   llvm::TargetLibraryInfoImpl library(machine->getTargetTriple());
   library.disableAllFunctions();
-  if (module->getInstructionCount() <= kMostOptimized) {
-    KILN_RETURN_IF_ERROR(Optimize(*module, *machine, library));
-  } else {
+  const bool huge = module->getInstructionCount() > kMostOptimized;
+  if (!huge) KILN_RETURN_IF_ERROR(Optimize(*module, *machine, library));
+  if (huge || HasLongBlocks(*module)) {
+    CutBlocks(*module);
     machine->setOptLevel(llvm::CodeGenOptLevel::None);
   }
 

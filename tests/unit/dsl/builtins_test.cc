@@ -73,7 +73,8 @@ TEST_F(DslTest, IntegerFunctionsAndAtomics) {
           {AtomicAnd(cell(), 7), 14}, {AtomicOr(cell(), 3), 6}, {AtomicXor(cell(), 9), 7},
           {AtomicExchange(cell(), 1), 14}, {AtomicCompareExchange(cell(), 0, 5), 1},
           {AtomicCompareExchange(cell(), 1, 6), 1}, {AtomicAdd(cell(), 0), 6},
-          {Cast<int>(HasType<float>() && HasAtomic<int>() && !IsCpu()), 1}});
+          {Cast<int>(HasType<float>() && HasAtomic<int>()), 1},
+          {Cast<int>(IsCpu()), gpu.Devices().default_device == "cpu" ? 1 : 0}});
     });
     // clang-format on
     y.HasShape(answers.expected.size());
