@@ -100,7 +100,8 @@ Need LibraryNeed(const Machine& machine, const char* library, std::string_view r
   if (absl::StartsWith(error, library)) {
     need.problem = absl::StrCat(library, " is missing: ", remedy);
   } else if (!error.empty()) {
-    need.problem = absl::StrCat(library, " needs a library that does not load (", error, ")");
+    need.problem =
+        absl::StrCat(library, ", or a library that it needs, does not load (", error, ")");
   }
   return need;
 }

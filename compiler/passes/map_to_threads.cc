@@ -75,8 +75,8 @@ class ThreadMapper {
 
   void MapWorkgroup(const Instruction& grid) {
     const ir::Block& body = grid.blocks[0];
-    std::vector<Expr> sizes;
-    for (const int size : kernel_.threads) sizes.push_back(Index(size));
+    const auto [x, y, z] = kernel_.threads;
+    const std::vector<Expr> sizes = {Index(x), Index(y), Index(z)};
     threads_ = kernel_.ThreadsInGroup();
     const GridMapper::Space space = grids_.Measure(grid);
     const Expr total = space.total;

@@ -248,7 +248,7 @@ void Memory::Scatter(const Instruction& store, Term value) {
   if (value.dtype == DType::kBool) value = Cast(text_, value, DType::kU8);
   const Value array = store.operands[0];
   const Term subscripts = Subscripts(store);
-  if (frame_.mask() && !(frame_.has_mask_registers() && ir::Bytes(value.dtype) >= 4)) {
+  if (frame_.mask() && (!frame_.has_mask_registers() || ir::Bytes(value.dtype) < 4)) {
     frame_.ForEachLane([&](const Term& lane) {
       const std::string address =
           text_.Offset(bases_.at(array), frame_.dtype(array), text_.Extract(subscripts, lane));

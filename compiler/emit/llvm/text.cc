@@ -47,7 +47,7 @@ std::string TypeName(DType dtype, int lanes) {
 }
 
 Term Constant(ir::Scalar value, int lanes) {
-  const Term scalar = {value.dtype(), kScalar, Literal(value)};
+  Term scalar = {value.dtype(), kScalar, Literal(value)};
   if (lanes == kScalar) return scalar;
   return {value.dtype(), lanes,
           value.bits() == 0 ? "zeroinitializer" : StrCat("splat (", scalar.Typed(), ")")};
