@@ -170,7 +170,7 @@ absl::Status RunDoctor(const Config& config, DiscoverFunction discover) {
   ExitAtTheLatest(std::chrono::minutes(1),
                   absl::DeadlineExceededError("a driver or device did not answer within a minute"));
   KILN_ASSIGN_OR_RETURN(backend::Discovery discovery, discover(options));
-  const absl::Status required = RequireGpu(config, discovery);
+  absl::Status required = RequireGpu(config, discovery);
   KILN_RETURN_IF_ERROR(Examine(std::move(discovery), config.validate, std::cout));
   return required;
 }

@@ -95,7 +95,7 @@ std::vector<Adapter> ListAdapters(WGPUInstance instance, const std::vector<Devic
   std::vector<Adapter> adapters(twins.size());
   for (WGPUAdapter handle : handles) {
     const std::shared_ptr<WGPUAdapterImpl> owned(handle, wgpuAdapterRelease);
-    WGPUAdapterInfo facts = {};
+    WGPUAdapterInfo facts = {.adapterType = WGPUAdapterType_Unknown};
     wgpuAdapterGetInfo(handle, &facts);
     // Both lists have the cards of one model in the driver's order.
     for (size_t i = 0; i < twins.size(); ++i) {

@@ -35,6 +35,7 @@ ArrayState::ArrayState(std::shared_ptr<Connection> connection, std::shared_ptr<P
       dtype_(dtype),
       rank_(rank) {}
 
+// NOLINTNEXTLINE(bugprone-exception-escape): a wait with no limits, for a kReplace, cannot fail.
 ArrayState::~ArrayState() {
   if (!owned) return;
   for (const std::weak_ptr<Connection>& each : borrowers_) {

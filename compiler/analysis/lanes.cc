@@ -86,7 +86,8 @@ void Lanes::Raise(bool& flag) { changed_ |= !std::exchange(flag, true); }
 void Lanes::Visit(const ir::Block& block) {
   for (const Instruction& instruction : block.instructions) {
     const Op op = instruction.op;
-    const bool local = IsAccess(op) && values_.ResultOf(Op::kLocal, instruction.operands[0]);
+    const bool local =
+        IsAccess(op) && values_.ResultOf(Op::kLocal, instruction.operands[0]) != nullptr;
     if (local && !spreads_[instruction.operands[2]].uniform()) {
       Widen(instruction.operands[0], kVaries);
     }

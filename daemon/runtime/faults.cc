@@ -87,6 +87,11 @@ absl::Status DescribeFault(const Module& module, const ir::Plan& plan, const ir:
   return status;
 }
 
+const char* KindOfFault(const ir::Site& site) {
+  if (site.axis == abi::kLoopSite) return "loop_budget";
+  return site.name.empty() ? "assert" : "out_of_range";
+}
+
 std::string MarkOfFailure(std::string_view entry, const absl::Status& status) {
   return absl::StrCat("a run of ", Abridge(entry, 80), " that writes it ended with ",
                       absl::StatusCodeToString(status.code()), " (", Abridge(status.message(), 300),

@@ -23,6 +23,9 @@ std::string PlaceOfCall(const Module& module, const ir::Plan& plan, const ir::Si
 absl::Status DescribeFault(const Module& module, const ir::Plan& plan, const ir::Site& site,
                            int64_t index, int64_t extent);
 
+// The label `kind` of kiln_faults_total.
+const char* KindOfFault(const ir::Site& site);
+
 // Why an array is marked that a run of `entry` was to write.
 std::string MarkOfFailure(std::string_view entry, const absl::Status& status);
 

@@ -331,10 +331,7 @@ Task<> Runner::SendLine(std::string line) {
 }
 
 absl::Status Runner::Fault(const ir::Site& site, int64_t index, int64_t extent) {
-  if (!trial_) {
-    setting_.runtime.metrics().CountFault(recorder_.account(),
-                                          site.name.empty() ? "assert" : "out_of_range");
-  }
+  if (!trial_) setting_.runtime.metrics().CountFault(recorder_.account(), KindOfFault(site));
   return DescribeFault(setting_.module, plan_->ir, site, index, extent);
 }
 

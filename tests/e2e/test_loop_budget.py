@@ -33,8 +33,10 @@ def frugal(device, tmp_path_factory):
 @pytest.mark.parametrize("shape", ENDLESS)
 def test_the_run_fails_and_the_next_one_works(frugal, shape):
     y = np.zeros(2, "u4")
+    before = frugal.metric("kiln_faults_total", kind="loop_budget")
     with fails(
         "RESOURCE_EXHAUSTED", ":2:", "in spin", "--webgpu-loop-budget", reason="LOOP_BUDGET"
     ):
         frugal.run(ENDLESS[shape], k=200_000, y=y)
+    assert frugal.metric("kiln_faults_total", kind="loop_budget") == before + 1
     assert frugal.run(ENDLESS["nested"], k=30, y=y)["y"][0] == 30**3
