@@ -156,6 +156,7 @@ def own_wakes(daemon):
     return sum(int(re.search(r"^voluntary_\w+:\s+(\d+)", t, re.MULTILINE)[1]) for t in own)
 
 
+@pytest.mark.slow
 @pytest.mark.each_device
 def test_an_idle_daemon_sleeps_until_a_lease_ends(own):
     if own.default_device().gpu:
