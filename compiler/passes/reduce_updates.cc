@@ -181,7 +181,8 @@ class Reducer {
 
     const Expr first_phase = has_elements ? ReadBuiltin(builder_, Builtin::kPhase, Index(2)) == 0
                                           : Expr(builder_, builder_.Bool(true));
-    Instruction few_groups = {.op = Op::kParallel, .immediate = kFewGroups};
+    Instruction few_groups = {
+        .op = Op::kParallel, .immediate = kFewGroups, .position = grid.position};
     builder_.If(first_phase, [&] {
       few_groups.operands = rewriter_[grid.operands];
       for (const Value argument : grid.blocks[0].arguments) {

@@ -7,6 +7,7 @@ from harness import Daemon, fails
 pytestmark = pytest.mark.each_device("webgpu")
 
 PARALLEL = "kernel spin(k: index, y: mut [n]u32) {{ parallel i in 0..{} {{\n{} }} }}"
+GRID = "kernel spin(k: index, y: mut [n]u32) {{\nparallel i in 0..k * k * k {{ {} }} }}"
 GROUPS = """kernel spin(k: index, y: mut [n]u32) groups(50000) threads(32) {{ let i = global_id.x % n;
 {} }}"""
 ENDLESS = {
@@ -19,6 +20,9 @@ ENDLESS = {
     ),
     "barriers": GROUPS.format("while k > 0 { barrier(); y[i] += 1; }"),
     "own loops": GROUPS.format("while k > 0 {\nbarrier(); for a in i..k { y[i] += 1; } }"),
+    # Their only loops are those that the compiler makes of the grid.
+    "sum": GRID.format("y[0] += u32(i * i);"),
+    "histogram": GRID.format("y[i % n] += u32(i * i);"),
     # No one thread uses up its own budget.
     "grid": PARALLEL.format("1 << 22", "var x = y[0]; for a in 0..k { x = x * x + 1; } y[1] ^= x;"),
 }

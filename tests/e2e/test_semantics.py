@@ -230,6 +230,11 @@ FAILURES = {
         "INVALID_ARGUMENT",
         "the grid has a negative size",
     ),
+    "a sum over too large a grid": (
+        "parallel i in 0..zero + (1 << 62), j in 0..4 { y[0] += 1; }",
+        "INVALID_ARGUMENT",
+        "the grid at line ",
+    ),
     "a reshape that wraps": (
         "reshape(y, zero + (1 << 62) + 1, 4)[1, 0] = 1;",
         "INVALID_ARGUMENT",

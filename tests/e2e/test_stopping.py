@@ -27,17 +27,19 @@ ENDLESS = {
         while thread_id.x == 3 {{ {STEP} }}
         barrier();
         y[thread_id.x] = x; }}""",
-    "a huge grid": """kernel f(y: mut [n]u32) {
-        parallel a in 0..1000000, b in 0..1000000 { if a * b == 999999937 { y[b % n] += 1; } } }""",
+    "a huge histogram": """kernel f(y: mut [n]u32) {
+        parallel a in 0..30000000, b in 0..30000000 { if a * b == 99991 { y[b % n] += 1; } } }""",
     "a huge reduction": """kernel f(y: mut [n]u32) {
         parallel a in 0..1000000000000000 { y[0] += u32(a * a); } }""",
+    "a huge grid": """kernel f(y: mut [n]u32) {
+        parallel a in 0..1000000, b in 0..1000000 { if a * b == 99991 { atomic_add(y[0], 1); } } }""",
     "a huge grid of groups": """kernel f(y: mut [n]u32) groups(1000000, 1000000) threads(1) {
         if group_id.x * group_id.y == 999999937 { y[0] += 1; } }""",
     "a graph that launches nothing": f"""graph f(y: mut [n]u32) {{
         var x: u32 = 1; while (x | 1) != 0 {{ {STEP} }} }}""",
 }
 # The others end between dispatches.
-LONG_THREADS = [*list(ENDLESS)[:4], "a huge reduction"]
+LONG_THREADS = list(ENDLESS)[:6]
 
 
 @pytest.fixture(scope="module")
