@@ -14,21 +14,10 @@
 
 #include "absl/log/log.h"
 #include "absl/strings/str_cat.h"
+#include "backends/call_library.h"
 #include "common/status.h"
 
 namespace kiln::backend {
-namespace {
-
-template <typename... Arguments>
-absl::Status CallCuda(void* library, const char* name, Arguments... arguments) {
-  const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(library, name));
-  if (function == nullptr) return absl::NotFoundError(absl::StrCat("CUDA has no ", name));
-  const int result = function(arguments...);
-  if (result == 0) return absl::OkStatus();
-  return absl::UnavailableError(absl::StrCat(name, " gave CUDA error ", result));
-}
-
-}  // namespace
 
 ClockKeeper::ClockKeeper(std::vector<std::string> command, Clock::duration linger)
     : command_(std::move(command)), linger_(linger) {}
@@ -89,13 +78,13 @@ absl::Status HoldClocks(const std::string& uuid) {
   // NOLINTEND(concurrency-mt-unsafe)
   int device = 0;
   void* context = nullptr;
-  KILN_RETURN_IF_ERROR(CallCuda(cuda, "cuInit", 0U));
-  KILN_RETURN_IF_ERROR(CallCuda(cuda, "cuDeviceGet", &device, 0));
-  KILN_RETURN_IF_ERROR(CallCuda(cuda, "cuDevicePrimaryCtxRetain", &context, device));
-  KILN_RETURN_IF_ERROR(CallCuda(cuda, "cuCtxSetCurrent", context));
+  KILN_RETURN_IF_ERROR(CallLibrary(cuda, "cuInit", 0U));
+  KILN_RETURN_IF_ERROR(CallLibrary(cuda, "cuDeviceGet", &device, 0));
+  KILN_RETURN_IF_ERROR(CallLibrary(cuda, "cuDevicePrimaryCtxRetain", &context, device));
+  KILN_RETURN_IF_ERROR(CallLibrary(cuda, "cuCtxSetCurrent", context));
   // It runs no kernel, so it needs no stacks for the card's threads.
   constexpr int kStackSizeLimit = 0;
-  CallCuda(cuda, "cuCtxSetLimit", kStackSizeLimit, size_t{0}).IgnoreError();
+  CallLibrary(cuda, "cuCtxSetLimit", kStackSizeLimit, size_t{0}).IgnoreError();
   std::cin.ignore(std::numeric_limits<std::streamsize>::max());
   return absl::OkStatus();
 }

@@ -177,7 +177,9 @@ std::optional<Diagnosis> DiagnoseNvidia(const Machine& machine) {
       std::ranges::count(drivers, "nouveau") > 0
           ? "the kernel drives the card with nouveau; install NVIDIA's driver"
           : "load NVIDIA's kernel driver and run nvidia-smi once, or give the container the GPU";
-  const bool mig = !Glob(machine.root / "proc/driver/nvidia/capabilities/gpu*/mig/gi*").empty();
+  // /proc shows only instances, and there are none after a boot.
+  const bool mig = !Glob(machine.root / "proc/driver/nvidia/capabilities/gpu*/mig/gi*").empty() ||
+                   machine.reports_mig();
   const std::string no_graphics = NvidiaGraphicsRemedy();
   std::vector<Need> needs = {NodeNeed(machine, "dev/nvidiactl", no_node),
                              NodeNeed(machine, "dev/nvidia[0-9]*", no_node),

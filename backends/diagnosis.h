@@ -17,6 +17,7 @@ struct Machine {
   std::filesystem::path root = "/";
   std::function<std::string(const char* library)> load_error = LibraryError;
   std::function<bool(const std::filesystem::path& node)> may_open = MayOpen;
+  std::function<bool()> reports_mig = NvmlReportsMig;
 };
 
 // What one maker's GPUs need.

@@ -12,6 +12,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "backends/call_library.h"
 
 namespace kiln::backend {
 namespace {
@@ -88,5 +89,23 @@ std::string LibraryError(const char* name) {
 }
 
 bool MayOpen(const fs::path& node) { return access(node.c_str(), R_OK | W_OK) == 0; }
+
+bool NvmlReportsMig() {
+  void* const nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW);
+  if (nvml == nullptr || !CallLibrary(nvml, "nvmlInit_v2").ok()) return false;
+  unsigned count = 0;
+  CallLibrary(nvml, "nvmlDeviceGetCount_v2", &count).IgnoreError();
+  bool mig = false;
+  for (unsigned i = 0; i < count && !mig; ++i) {
+    void* card = nullptr;
+    unsigned current = 0;
+    unsigned pending = 0;
+    // A card that has no such mode gives an error.
+    mig = CallLibrary(nvml, "nvmlDeviceGetHandleByIndex_v2", i, &card).ok() &&
+          CallLibrary(nvml, "nvmlDeviceGetMigMode", card, &current, &pending).ok() && current != 0;
+  }
+  CallLibrary(nvml, "nvmlShutdown").IgnoreError();
+  return mig;
+}
 
 }  // namespace kiln::backend

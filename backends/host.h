@@ -25,4 +25,7 @@ std::string LibraryError(const char* name);
 // Whether this process may read and write it. For a device, that takes its cgroup's leave too.
 bool MayOpen(const std::filesystem::path& node);
 
+// Whether NVIDIA's management library is there, and says that a card is in MIG mode.
+bool NvmlReportsMig();
+
 }  // namespace kiln::backend

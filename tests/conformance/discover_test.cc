@@ -102,7 +102,8 @@ class DiagnosisTest : public testing::Test {
     const fs::path root = MakeRoot(files_);
     if (!driver_.empty()) fs::create_symlink(driver_, root / "sys/bus/pci/devices/0/driver");
     return {root, [this](const char* name) { return errors_[name]; },
-            [this](const fs::path& node) { return node.filename() != closed_; }};
+            [this](const fs::path& node) { return node.filename() != closed_; },
+            [] { return false; }};
   }
 
   std::string Nvidia() { return DiagnoseNvidia(Make()).value_or(Diagnosis{"none"}).Summary(); }

@@ -66,18 +66,50 @@ def test_it_gives_up_on_a_device_that_hangs(tmp_path):
     assert done.returncode == 1 and "did not answer within a minute" in done.stderr
 
 
-@pytest.mark.slow
-def test_a_card_that_is_present_but_unusable(tmp_path):
-    """In a mount namespace of its own, whose PCI bus has an NVIDIA card that no driver serves."""
+@pytest.fixture
+def machine(tmp_path):
+    """A mount namespace of its own, whose PCI bus has an NVIDIA card that no driver serves."""
     card = tmp_path / "pci/0000:01:00.0"
     card.mkdir(parents=True)
     (card / "vendor").write_text("0x10de\n")
     (card / "class").write_text("0x030200\n")
     script = 'mount --bind "$0" /sys/bus/pci/devices && exec "$@"'
-    machine = {
+    return {
         "under": ["unshare", "--map-root-user", "--mount", "sh", "-c", script, card.parent],
         "variables": {"VK_DRIVER_FILES": str(tmp_path / "absent.json")},
     }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("current", "pending"), [(1, 0), (0, 1)])
+def test_mig_mode_with_no_instance(tmp_path, machine, current, pending):
+    """With a stand-in for NVML, whose first card has no such mode."""
+    source = f"""
+    int nvmlInit_v2(void) {{ return 0; }}
+    int nvmlShutdown(void) {{ return 0; }}
+    int nvmlDeviceGetCount_v2(unsigned* count) {{ *count = 2; return 0; }}
+    int nvmlDeviceGetHandleByIndex_v2(unsigned i, long* card) {{ *card = 7 + i; return 0; }}
+    int nvmlDeviceGetMigMode(long card, unsigned* current, unsigned* pending) {{
+      if (card != 8) return 3;
+      *current = {current}; *pending = {pending}; return 0;
+    }}"""
+    build = [
+        "x86_64-conda-linux-gnu-gcc",
+        "-shared",
+        "-fPIC",
+        "-xc",
+        "-o",
+        "libnvidia-ml.so.1",
+        "-",
+    ]
+    subprocess.run(build, input=source, text=True, cwd=tmp_path, check=True)
+    machine["variables"]["LD_LIBRARY_PATH"] = str(tmp_path)
+    line = "FAIL  it is in MIG mode" if current else "ok    MIG mode off"
+    assert line in kilnd(tmp_path, "--doctor", **machine).stdout
+
+
+@pytest.mark.slow
+def test_a_card_that_is_present_but_unusable(tmp_path, machine):
     done = kilnd(tmp_path, "--doctor", **machine)
     assert done.returncode == 1 and "an NVIDIA card is not in use" in done.stderr
     assert f"FAIL  VK_DRIVER_FILES is {tmp_path}/absent.json" in done.stdout
