@@ -1,6 +1,10 @@
 // What is particular to the device `cpu`, with programs written by hand in LLVM IR.
+#include <dlfcn.h>
+
 #include <chrono>
+#include <csignal>
 #include <fstream>
+#include <iostream>
 #include <thread>
 
 #include "absl/strings/substitute.h"
@@ -144,9 +148,10 @@ TEST_P(CpuTest, HasStackForEveryFrameThatItAccepts) {
   EXPECT_THAT(refusal.message(), HasSubstr("bytes of stack"));
 }
 
-TEST_P(CpuTest, SurvivesEveryFailureOfLlvm) {
+void ProvokeFailures(Device& device) {
   const auto failure = [&](const codegen::Program& program, std::string compiled = "") {
-    const absl::Status status = device().Load(program, &compiled).status();
+    const absl::Status status = device.Load(program, &compiled).status();
+    std::cerr << status << "\n";
     EXPECT_EQ(status.code(), absl::StatusCode::kInternal);
     return std::string(status.message());
   };
@@ -160,9 +165,31 @@ TEST_P(CpuTest, SurvivesEveryFailureOfLlvm) {
               HasSubstr("getpid"));
   EXPECT_THAT(failure({.source = ""}), HasSubstr("main"));
   EXPECT_THAT(failure(Count(), "no object file"), HasSubstr("LLVM failed"));
-  const BufferPtr count = Put({0});
-  Execute({Call(Count(), {count})});
-  EXPECT_THAT(Get(count), ElementsAre(1));
+}
+
+// In a process that ends with no check for leaks, as LLVM leaves behind what it had allocated.
+TEST_P(CpuTest, SurvivesEveryFailureOfLlvm) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto survive = [&] {
+    ProvokeFailures(device());
+    const BufferPtr count = Put({0});
+    Execute({Call(Count(), {count})});
+    EXPECT_THAT(Get(count), ElementsAre(1));
+    std::_Exit(HasFailure() ? 1 : 42);
+  };
+  EXPECT_EXIT(survive(), testing::ExitedWithCode(42), "");
+}
+
+TEST_P(CpuTest, LeavesNoSignalHandlerOfLlvmInPlace) {
+  const auto handler = [] {
+    struct sigaction action = {};
+    sigaction(SIGABRT, nullptr, &action);
+    Dl_info place = {.dli_fname = ""};
+    dladdr(reinterpret_cast<void*>(action.sa_handler), &place);
+    return std::string(place.dli_fname);
+  };
+  ValueOf(device().Load(Count(), nullptr));
+  EXPECT_THAT(handler(), testing::Not(HasSubstr("libkiln-jit")));
 }
 
 TEST_P(CpuTest, LinksStoredCodeWithoutCompiling) {

@@ -33,14 +33,35 @@ inline void StartLlvm() {
   });
 }
 
+// LLVM's signal handlers, for as long as any thread is inside it. They may allocate, which would
+// hang in an abort of the allocator's, so they are not left in place.
+class CrashHandlers {
+ public:
+  CrashHandlers() {
+    const std::scoped_lock lock(mutex_);
+    ++users_;
+    // A signal in a thread that is not inside LLVM goes on to the handler that was there before,
+    // and turns them off. So each user turns them on.
+    llvm::CrashRecoveryContext::Enable();
+  }
+  CrashHandlers(const CrashHandlers&) = delete;
+  CrashHandlers& operator=(const CrashHandlers&) = delete;
+  ~CrashHandlers() {
+    const std::scoped_lock lock(mutex_);
+    if (--users_ == 0) llvm::CrashRecoveryContext::Disable();
+  }
+
+ private:
+  static inline std::mutex mutex_;
+  static inline int users_ = 0;
+};
+
 // Returns what `work` does, which is a StatusOr. LLVM ends the process on many errors; here they
 // end only `work`, and all that it had allocated is left behind.
 template <typename Work>
 auto Guarded(const Work& work) {
   StartLlvm();
-  // A signal in a thread that is not inside LLVM goes on to the handler that was there before, and
-  // turns this off.
-  llvm::CrashRecoveryContext::Enable();
+  const CrashHandlers handlers;
   fatal_error = "it crashed";
   decltype(work()) result;
   if (!llvm::CrashRecoveryContext().RunSafely([&] { result = work(); })) {
