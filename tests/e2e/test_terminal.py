@@ -56,7 +56,8 @@ def first_progress(daemon, source, entry, **arguments):
 def test_progress_counts_the_turns_of_the_outermost_loop(daemon):
     progress = first_progress(daemon, COUNTING, "count", turns=10**12)
     assert progress.turns == 10**12
-    assert progress.turns_done >= progress.launches > 0
+    # The launch of the turn under way may have finished, as the CPU runs a tiny one at once.
+    assert progress.turns_done + 1 >= progress.launches > 0
     assert progress.device_seconds > 0
     assert first_progress(daemon, BUMP + TWO_LOOPS, "nested").turns == 0
 
