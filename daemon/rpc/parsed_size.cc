@@ -1,5 +1,7 @@
 #include "daemon/rpc/parsed_size.h"
 
+#include <tuple>
+
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/wire_format_lite.h"
 #include "grpcpp/support/proto_buffer_reader.h"
@@ -45,7 +47,7 @@ bool Measure(CodedInputStream& input, const Descriptor* type, int64_t enough, in
       continue;
     }
     int length = 0;
-    if (!input.ReadVarintSizeAsInt(&length)) return false;
+    if (!input.ReadVarintSizeAsInt(&length) || length > input.BytesUntilLimit()) return false;
     const FieldDescriptor* field =
         type ? type->FindFieldByNumber(WireFormat::GetTagFieldNumber(tag)) : nullptr;
     if (field != nullptr && field->message_type() != nullptr) {
@@ -59,17 +61,20 @@ bool Measure(CodedInputStream& input, const Descriptor* type, int64_t enough, in
     }
   }
   input.DecrementRecursionDepth();
-  return true;
+  return type == nullptr ? !input.LastTagWas(0) : input.ConsumedEntireMessage();
 }
 
 }  // namespace
 
-int64_t ParsedSize(grpc::ByteBuffer& bytes, const Descriptor& type, int64_t enough) {
+std::optional<int64_t> ParsedSize(grpc::ByteBuffer& bytes, const Descriptor& type, int64_t enough) {
   grpc::ProtoBufferReader reader(&bytes);
   CodedInputStream input(&reader);
+  std::ignore = input.PushLimit(static_cast<int>(bytes.Length()));
+  // The parser does not count the outermost message.
+  input.SetRecursionLimit(CodedInputStream::GetDefaultRecursionLimit() + 1);
   int64_t size = 0;
-  Measure(input, &type, enough, size);
-  return size;
+  if (Measure(input, &type, enough, size) || size > enough) return size;
+  return std::nullopt;
 }
 
 }  // namespace kiln::daemon

@@ -113,11 +113,12 @@ class Reactor : public Base {
   template <typename Message>
   absl::Status Decode(grpc::ByteBuffer& bytes, Message& message) {
     Allowance& unparsed = serving_.runtime.caps().requests;
-    const int64_t size = ParsedSize(bytes, *Message::descriptor(), unparsed.limit());
-    KILN_ASSIGN_OR_RETURN(const Charge parsing, unparsed.Take(size));
-    KILN_RETURN_IF_ERROR(Hold(size));
-    if (grpc::SerializationTraits<Message>::Deserialize(&bytes, &message).ok()) {
-      return absl::OkStatus();
+    if (const auto size = ParsedSize(bytes, *Message::descriptor(), unparsed.limit())) {
+      KILN_ASSIGN_OR_RETURN(const Charge parsing, unparsed.Take(*size));
+      KILN_RETURN_IF_ERROR(Hold(*size));
+      if (grpc::SerializationTraits<Message>::Deserialize(&bytes, &message).ok()) {
+        return absl::OkStatus();
+      }
     }
     return Invalid("MALFORMED_REQUEST", "the request is not a valid ", message.GetTypeName(),
                    ": it is cut short, is nested too deeply or has text that is not UTF-8");

@@ -23,6 +23,11 @@ MEMORY_CAP = 1536 * MIB
 CALL = 128 << 10
 
 
+def memory_figure(daemon, name):
+    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
+    return int(status.split(f"{name}:")[1].split()[0]) * 1024
+
+
 @contextlib.contextmanager
 def capped(folder, *flags, **limits):
     with FaultyDaemon(
@@ -30,8 +35,7 @@ def capped(folder, *flags, **limits):
     ) as daemon:
         # ASan reserves terabytes.
         if "libasan" not in Path(f"/proc/{daemon.process.pid}/maps").read_text():
-            status = Path(f"/proc/{daemon.process.pid}/status").read_text()
-            data = int(status.split("VmData:")[1].split()[0]) * 1024
+            data = memory_figure(daemon, "VmData")
             resource.prlimit(daemon.process.pid, resource.RLIMIT_DATA, [data + MEMORY_CAP] * 2)
         yield daemon
 
@@ -316,15 +320,21 @@ def test_unread_results_count_as_host_memory_and_hold_up_nobody(limit):
         call.cancel()
 
 
+def announce(number, size):
+    """The tag and length with which a field of `size` bytes begins on the wire."""
+    length = bytearray()
+    while size > 127:
+        length.append(size & 127 | 128)
+        size >>= 7
+    return bytes([number << 3 | 2, *length, size])
+
+
+def field(number, data):
+    return announce(number, len(data)) + data
+
+
 @pytest.mark.parametrize("kind", ["values", "expressions", "unknown groups"])
 def test_a_request_that_would_swell_is_refused_unparsed(limit, kind):
-    def field(number, data):
-        length, size = bytearray(), len(data)
-        while size > 127:
-            length.append(size & 127 | 128)
-            size >>= 7
-        return bytes([number << 3 | 2, *length, size]) + data
-
     count = 30_000_000
     request = {
         "values": lambda: field(6, field(1, b"x") + field(2, field(6, field(1, b"") * count))),
@@ -336,6 +346,22 @@ def test_a_request_that_would_swell_is_refused_unparsed(limit, kind):
     with fails("RESOURCE_EXHAUSTED", "request_memory is 2 GiB", reason="DAEMON_FULL"):
         next(run(request, metadata=ann.headers, timeout=PATIENCE))
     assert bob_is_served(ann)
+
+
+@pytest.mark.parametrize("cut", ["after its length", "inside its tag"])
+def test_a_field_that_outruns_its_message_is_refused_unparsed(tmp_path, cut):
+    # The value's own length ends it early, and protobuf reads on. The list's tag is in two bytes.
+    items = field(1, field(6, field(1, b"") * 15_000_000))
+    start = b"\xb2\x00" + announce(6, len(items))[1:]
+    end = len(start) if cut == "after its length" else 1
+    request = field(6, field(1, b"x") + field(2, start[:end])) + start[end:] + items
+    with capped(tmp_path) as daemon:
+        ann = daemon.tenant("ann")
+        before = memory_figure(daemon, "VmHWM")
+        run = ann.channel.unary_stream("/kiln.v1.ComputeService/Run")
+        with fails("INVALID_ARGUMENT", reason="MALFORMED_REQUEST"):
+            next(run(request, metadata=ann.headers, timeout=PATIENCE))
+        assert memory_figure(daemon, "VmHWM") - before < 5 * len(request)
 
 
 @pytest.mark.parametrize(

@@ -19,15 +19,19 @@ using kiln::fuzz::Script;
 constexpr unsigned kOddsOfBytes = 8;
 
 // A script can hold every request. Parsing one, even if that fails midway, may take no more memory
-// than the daemon would have charged for it.
+// than the daemon would have charged for it. What the daemon would refuse unparsed must be invalid.
 bool ParseWithinEstimate(const uint8_t* data, size_t size, Script& script) {
   const std::array halves = {grpc::Slice(data, size / 2),
                              grpc::Slice(data + size / 2, size - size / 2)};
   grpc::ByteBuffer bytes(halves.data(), halves.size());
-  const size_t estimate = kiln::daemon::ParsedSize(bytes, *Script::descriptor(), INT64_MAX);
+  const auto estimate = kiln::daemon::ParsedSize(bytes, *Script::descriptor(), INT64_MAX);
   const bool parsed = script.ParseFromArray(data, size);
   constexpr size_t kSlack = 1024;
-  CHECK_LE(script.SpaceUsedLong(), estimate + kSlack);
+  if (estimate) {
+    CHECK_LE(script.SpaceUsedLong(), *estimate + kSlack);
+  } else {
+    CHECK(!parsed);
+  }
   return parsed;
 }
 
