@@ -22,8 +22,7 @@ using Owned = std::unique_ptr<T, std::integral_constant<decltype(Free), Free>>;
 using Certificate = Owned<X509, X509_free>;
 
 Owned<BIO, BIO_free> Stream(const std::string& text) {
-  // This may be its first use, and gRPC's threads are still using it while the process exits.
-  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+  StartOpenSsl();
   return Owned<BIO, BIO_free>(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())));
 }
 
@@ -77,6 +76,8 @@ absl::Status CheckDates(const std::string& path, const X509& certificate) {
 }
 
 }  // namespace
+
+void StartOpenSsl() { OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr); }
 
 absl::StatusOr<std::string> ReadAuthorities(const std::string& path) {
   KILN_ASSIGN_OR_RETURN(std::string text, ReadTextFile(path));

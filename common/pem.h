@@ -8,6 +8,10 @@
 
 namespace kiln {
 
+// Call before any use of TLS. OpenSSL would otherwise tear itself down as the process exits, while
+// gRPC's threads are still using it. The readers below call it themselves.
+void StartOpenSsl();
+
 // One or more certificates.
 absl::StatusOr<std::string> ReadAuthorities(const std::string& path);
 

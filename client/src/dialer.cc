@@ -71,6 +71,7 @@ class Bearer : public grpc::MetadataCredentialsPlugin {
 };
 
 std::shared_ptr<grpc::ChannelCredentials> TlsCredentials(const Credentials& credentials) {
+  StartOpenSsl();
   grpc::SslCredentialsOptions options;
   if (!credentials.ca_file.empty()) {
     options.pem_root_certs = Usable("the CA", ReadAuthorities(credentials.ca_file));
@@ -136,6 +137,7 @@ Dialer::Dialer(std::string address, const Credentials& credentials)
 
 Dialer Dialer::Unverified(std::string address) {
   Dialer dialer(std::move(address), {});
+  StartOpenSsl();
   grpc::experimental::TlsChannelCredentialsOptions options;
   options.set_verify_server_certs(false);
   options.set_check_call_host(false);
