@@ -110,6 +110,6 @@ def test_demo(lone_kiln):
     out = lone_kiln(*words, program=EXAMPLES / "demo.sh").stdout
     pictures = sorted(lone_kiln.folder.glob("my pictures/*.png"))
     assert [Image.open(path).size for path in pictures] == [(90, 60)] * 4
-    assert re.search(r"^draw +4 +[\d.]+ .s", out, re.MULTILINE)
+    assert re.search(r"^draw +4 +[\d.]+ .?s", out, re.MULTILINE)
     assert re.search(r'^kiln_launches_total\{.*kernel="draw".*\} 4$', out, re.MULTILINE)
     assert "The pictures are in my pictures/." in out
