@@ -380,9 +380,13 @@ class Daemon:
         devices = self.stub.ListDevices(pb.ListDevicesRequest(), timeout=PATIENCE).devices
         return sum(device.memory_used_bytes for device in devices)
 
+    def process_bytes(self, name):
+        """A size that Linux reports for the process, such as VmHWM."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split(f"{name}:")[1].split()[0]) * 1024
+
     def resident_bytes(self):
-        pages = int(Path(f"/proc/{self.process.pid}/statm").read_text().split()[1])
-        return pages * os.sysconf("SC_PAGE_SIZE")
+        return self.process_bytes("VmRSS")
 
     def scrape(self):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))

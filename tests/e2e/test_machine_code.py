@@ -1,8 +1,5 @@
 """Legal kernels that, as machine code in the daemon, could crash it or hold it for good."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 from harness import Daemon, fails
@@ -48,9 +45,9 @@ def test_a_deadline_stops_long_groups(daemon, name):
 def test_a_very_large_kernel_compiles_in_moderate_memory(tmp_path):
     with Daemon(tmp_path) as daemon:
         end = daemon.run(CHASE, generics={"HOPS": 2400}, next=RING)["end"]
-        status = Path(f"/proc/{daemon.process.pid}/status").read_text()
+        peak = daemon.process_bytes("VmHWM")
     assert end.tolist() == [(i + 2400) % 37 for i in range(37)]
-    assert int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) < 600_000
+    assert peak < 600_000 * 1024
 
 
 @pytest.mark.slow

@@ -23,11 +23,6 @@ MEMORY_CAP = 1536 * MIB
 CALL = 128 << 10
 
 
-def memory_figure(daemon, name):
-    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
-    return int(status.split(f"{name}:")[1].split()[0]) * 1024
-
-
 @contextlib.contextmanager
 def capped(folder, *flags, **limits):
     with FaultyDaemon(
@@ -35,7 +30,7 @@ def capped(folder, *flags, **limits):
     ) as daemon:
         # ASan reserves terabytes.
         if "libasan" not in Path(f"/proc/{daemon.process.pid}/maps").read_text():
-            data = memory_figure(daemon, "VmData")
+            data = daemon.process_bytes("VmData")
             resource.prlimit(daemon.process.pid, resource.RLIMIT_DATA, [data + MEMORY_CAP] * 2)
         yield daemon
 
@@ -357,11 +352,11 @@ def test_a_field_that_outruns_its_message_is_refused_unparsed(tmp_path, cut):
     request = field(6, field(1, b"x") + field(2, start[:end])) + start[end:] + items
     with capped(tmp_path) as daemon:
         ann = daemon.tenant("ann")
-        before = memory_figure(daemon, "VmHWM")
+        before = daemon.process_bytes("VmHWM")
         run = ann.channel.unary_stream("/kiln.v1.ComputeService/Run")
         with fails("INVALID_ARGUMENT", reason="MALFORMED_REQUEST"):
             next(run(request, metadata=ann.headers, timeout=PATIENCE))
-        assert memory_figure(daemon, "VmHWM") - before < 5 * len(request)
+        assert daemon.process_bytes("VmHWM") - before < 5 * len(request)
 
 
 @pytest.mark.parametrize(
